@@ -1,0 +1,100 @@
+"""Where voxels lie in the world."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A lattice of voxel centres. `index_to_world` (4, 4) takes [i, j, k] to LPS mm and may be oblique or sheared.
+
+    >>> Grid((4, 4, 4), np.diag([2.0, 2.0, 3.0, 1.0])).to_world([1, 1, 1]).tolist()
+    [2.0, 2.0, 3.0]
+    """
+
+    shape: tuple[int, ...]
+    index_to_world: np.ndarray
+
+    def __post_init__(self) -> None:
+        affine = np.array(self.index_to_world, dtype=float)
+        if len(self.shape) != 3 or min(self.shape) < 1:
+            raise AnatomarkError(f"a volume needs three non-empty axes, not the shape {tuple(self.shape)}")
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise AnatomarkError("the voxel-to-world affine must be a finite, invertible 4 x 4 matrix")
+        object.__setattr__(self, "shape", tuple(int(n) for n in self.shape))
+        object.__setattr__(self, "index_to_world", affine)
+
+    @classmethod
+    def from_axes(cls, shape: tuple[int, ...], axes: np.ndarray, origin: np.ndarray) -> "Grid":
+        """The grid whose voxel [0, 0, 0] is at `origin` and whose steps are the columns of `axes`."""
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = axes, origin
+        return cls(shape, affine)
+
+    @classmethod
+    def around(
+        cls, points: np.ndarray, step: float, *, margin: float = 0.0, rotation: np.ndarray | None = None
+    ) -> "Grid":
+        """An isotropic grid along the columns of `rotation` that holds `points` (n, 3) with `margin` mm to spare."""
+        rotation = np.eye(3) if rotation is None else rotation
+        local = points @ rotation
+        low, high = local.min(axis=0) - margin, local.max(axis=0) + margin
+        steps = np.ceil((high - low) / step)
+        return cls.from_axes(tuple(steps + 1), rotation * step, rotation @ ((low + high - steps * step) / 2))
+
+    @cached_property
+    def world_to_index(self) -> np.ndarray:
+        return np.linalg.inv(self.index_to_world)
+
+    @property
+    def axes(self) -> np.ndarray:
+        """(3, 3): column n is one step along index n."""
+        return self.index_to_world[:3, :3]
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.axes, axis=0)
+
+    @property
+    def voxel_volume(self) -> float:
+        return float(abs(np.linalg.det(self.axes)))
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(8, 3) outer corners of the field of view."""
+        return self.to_world(np.array(list(product(*((-0.5, n - 0.5) for n in self.shape)))))
+
+    def to_world(self, indices: np.ndarray) -> np.ndarray:
+        return np.asarray(indices) @ self.axes.T + self.index_to_world[:3, 3]
+
+    def to_index(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(points) @ self.world_to_index[:3, :3].T + self.world_to_index[:3, 3]
+
+    def points(self) -> np.ndarray:
+        """(voxels, 3) world positions of all voxel centres, in C order."""
+        return self.to_world(np.indices(self.shape).reshape(3, -1).T)
+
+    def depth(self, points: np.ndarray) -> np.ndarray:
+        """How far inside the field of view each point lies, in mm; negative outside."""
+        index = self.to_index(points)
+        return (np.minimum(index + 0.5, np.array(self.shape) - 0.5 - index) * self.spacing).min(axis=-1)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return self.depth(points) >= 0
+
+    def cropped(self, box: tuple[slice, ...]) -> "Grid":
+        """The grid of `array[box]`."""
+        ranges = [range(n)[part] for n, part in zip(self.shape, box, strict=True)]
+        origin = self.to_world(np.array([r.start for r in ranges]))
+        return Grid.from_axes(tuple(len(r) for r in ranges), self.axes * [r.step for r in ranges], origin)
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether both put every voxel in the same place, to a hundredth of a voxel."""
+        return self.shape == other.shape and np.allclose(
+            self.corners, other.corners, rtol=0, atol=0.01 * self.spacing.min()
+        )

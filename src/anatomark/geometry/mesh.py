@@ -1,0 +1,97 @@
+"""Triangle surfaces."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from anatomark.compiled import kernel
+from anatomark.parts import stored
+
+
+@stored("mesh")
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """`vertices` (n, 3) in LPS mm, and `faces` (m, 3) wound anticlockwise as seen from outside."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "vertices", np.ascontiguousarray(self.vertices, dtype=np.float64))
+        object.__setattr__(self, "faces", np.ascontiguousarray(self.faces, dtype=np.int32))
+
+    def moved(self, vertices: np.ndarray) -> "Mesh":
+        """The same faces on other vertices."""
+        mesh = Mesh(vertices, self.faces)
+        mesh.__dict__["neighbour_mean"] = self.neighbour_mean
+        return mesh
+
+    @cached_property
+    def neighbour_mean(self) -> sparse.csr_array:
+        """(n, n): multiplying by it averages per-vertex values over each vertex's neighbours."""
+        count = len(self.vertices)
+        start, end = self.faces.ravel(), np.roll(self.faces, 1, axis=1).ravel()
+        links = sparse.csr_array(
+            (np.ones(2 * len(start), np.float32), (np.r_[start, end], np.r_[end, start])), (count, count)
+        )
+        degree = np.diff(links.indptr)
+        links.data = 1 / np.repeat(degree, degree).astype(np.float32)
+        return links
+
+    @cached_property
+    def _area_vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        return _area_vectors(self.vertices, self.faces)
+
+    @cached_property
+    def normals(self) -> np.ndarray:
+        """(n, 3) outward unit normals at the vertices."""
+        return unit(self._area_vectors[1])
+
+    @property
+    def face_normals(self) -> np.ndarray:
+        return unit(self._area_vectors[0])
+
+    @property
+    def area(self) -> float:
+        return float(np.linalg.norm(self._area_vectors[0], axis=1).sum())
+
+    @property
+    def volume(self) -> float:
+        """Enclosed mm^3; negative if the faces look inwards."""
+        return float(np.vdot(self._area_vectors[0], self.vertices[self.faces[:, 0]] - self.vertices[0]) / 3)
+
+    @property
+    def edge_length(self) -> float:
+        """The side of an equilateral triangle of the mean face area."""
+        return float(np.sqrt(self.area / len(self.faces) * 4 / np.sqrt(3)))
+
+    def smoothed(self, values: np.ndarray, rounds: int) -> np.ndarray:
+        """Per-vertex `values` (n, ...) spread over the surface, by about sqrt(rounds / 2) edges."""
+        for _ in range(rounds):
+            values = 0.25 * values + 0.75 * (self.neighbour_mean @ values)
+        return values
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Rows scaled to length one; zero rows stay zero."""
+    return vectors / np.sqrt(np.maximum(np.einsum("...i,...i", vectors, vectors), 1e-30))[..., None]
+
+
+@kernel
+def _area_vectors(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    of_faces, of_vertices = np.empty((len(faces), 3)), np.zeros((len(vertices), 3))
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        for x in range(3):
+            y, z = (x + 1) % 3, (x + 2) % 3
+            area = 0.5 * (
+                (vertices[b, y] - vertices[a, y]) * (vertices[c, z] - vertices[a, z])
+                - (vertices[b, z] - vertices[a, z]) * (vertices[c, y] - vertices[a, y])
+            )
+            of_faces[face, x] = area
+            of_vertices[a, x] += area
+            of_vertices[b, x] += area
+            of_vertices[c, x] += area
+    return of_faces, of_vertices

@@ -1,0 +1,120 @@
+"""A scan as the learned stages see it: normalised, and held at several resolutions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anatomark.compiled import kernel
+from anatomark.geometry import sampling
+from anatomark.geometry.grid import Grid
+from anatomark.geometry.intensity import Intensity
+from anatomark.geometry.volume import Volume
+
+_SLAB_VOXELS = 2**21
+_SMALLEST_LEVEL = 6
+_GAIN = 1 / 255
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Values from 0 to 1. Level n has voxels of about `voxel * 2**n` mm, or the input's where those are larger.
+
+    The levels are bytes, so that hundreds of training scans fit in memory and patches fit in the CPU's cache.
+    """
+
+    levels: tuple[Volume, ...]
+    voxel: float
+
+    @classmethod
+    def from_volume(cls, volume: Volume, intensity: Intensity | None = None, voxel: float | None = None) -> "Scan":
+        """By default the scan is scaled by its own range and keeps its finest spacing."""
+        voxel = voxel or float(volume.grid.spacing.min())
+        levels = [_shrink(volume.canonical(), voxel, (intensity or Intensity()).table(volume), blur=0.0)]
+        while max(levels[-1].grid.shape) > _SMALLEST_LEVEL:
+            levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), (0, 255, np.linspace(0, 1, 256)), blur=0.2))
+        return cls(tuple(levels), voxel)
+
+    @property
+    def grid(self) -> Grid:
+        """The finest level's grid, which covers the input's field of view."""
+        return self.levels[0].grid
+
+    def level(self, step: float) -> Volume:
+        """The level smoothed to suit samples `step` mm apart."""
+        return self.levels[int(np.clip(np.floor(np.log2(step / self.voxel) + 0.3), 0, len(self.levels) - 1))]
+
+    def sample(
+        self, centres: np.ndarray, frames: np.ndarray, pattern: np.ndarray, step: float, **options: Any
+    ) -> np.ndarray:
+        """(n, m) values at `centres[n] + step * frames[n] @ pattern[m]`. Options are those of `sampling.sample`."""
+        return sampling.sample(self.level(step), centres, frames, pattern * step, gain=_GAIN, **options)
+
+    def resample(self, grid: Grid, *, outside: float | None = None) -> Volume:
+        """The scan on another grid, as float32."""
+        return sampling.resample(self.level(float(grid.spacing.min())), grid, gain=_GAIN, outside=outside)
+
+
+def _shrink(volume: Volume, voxel: float, table: tuple[float, float, np.ndarray], blur: float) -> Volume:
+    """Map values through `table` and average them into voxels of `voxel` mm, a slab at a time."""
+    old = np.array(volume.grid.shape)
+    new = np.clip(np.round(old * volume.grid.spacing / voxel), 1, old).astype(int)
+    if not blur:
+        # Resampling by a ratio near one would blur the finest level and save little.
+        new = np.where(new > 0.75 * old, old, new)
+    filters = [_area_filter(n, m, blur) for n, m in zip(old, new, strict=True)]
+    low, high, curve = table
+    curve = (255 * curve).astype(np.float32)
+    out = np.empty(new, np.uint8)
+    starts, weights = filters[0]
+    slices = max(1, int(_SLAB_VOXELS / (old[1] * old[2]) * new[0] / old[0]))
+    for first in range(0, new[0], slices):
+        part = slice(first, first + slices)
+        top, bottom = starts[part][0], starts[part][-1] + weights.shape[1]
+        slab = np.array(volume.array[top:bottom], dtype=np.float32, order="C")
+        _look_up(np.fmax(slab, low, out=slab).reshape(-1), float(low), float(high), curve)  # fmax also clears NaN
+        for axis, (begin, taps) in enumerate([(starts[part] - top, weights[part]), *filters[1:]]):
+            if old[axis] != new[axis]:
+                rows = slab.reshape(int(np.prod(slab.shape[:axis])), slab.shape[axis], -1)
+                slab = _filter_rows(rows, begin, taps).reshape(*slab.shape[:axis], -1, *slab.shape[axis + 1 :])
+        np.rint(slab, out=out[part], casting="unsafe")
+    ratio = old / new
+    return Volume(out, Grid.from_axes(out.shape, volume.grid.axes * ratio, volume.grid.to_world((ratio - 1) / 2)))
+
+
+def _area_filter(old: int, new: int, blur: float) -> tuple[np.ndarray, np.ndarray]:
+    """The first input and the weights of each output: a box as wide as the new voxel, plus `blur` on each side."""
+    ratio = old / new
+    half = ratio * (0.5 + blur * (new < old))
+    centres = (np.arange(new) + 0.5) * ratio
+    taps = 1 if old == new else min(old, int(np.ceil(2 * half)) + 1)
+    starts = np.clip(np.floor(centres - half), 0, old - taps).astype(np.int64)
+    edges = starts[:, None] + np.arange(taps) - centres[:, None]
+    weights = np.maximum(np.minimum(edges + 1, half) - np.maximum(edges, -half), 0)
+    return starts, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+@kernel
+def _look_up(values: np.ndarray, low: float, high: float, curve: np.ndarray) -> None:
+    last = len(curve) - 1
+    scale = last / (high - low)
+    for n in range(len(values)):
+        values[n] = curve[np.uint32(min(max((values[n] - low) * scale, 0.0), last) + 0.5)]
+
+
+@kernel
+def _filter_rows(rows: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    out = np.zeros((rows.shape[0], len(starts), rows.shape[2]), np.float32)
+    for a in range(rows.shape[0]):
+        for m in range(len(starts)):
+            if rows.shape[2] == 1:
+                total = np.float32(0)
+                for tap in range(weights.shape[1]):
+                    total += weights[m, tap] * rows[a, np.uint64(starts[m] + tap), 0]
+                out[a, m, 0] = total
+                continue
+            for tap in range(weights.shape[1]):
+                weight, row = weights[m, tap], rows[a, starts[m] + tap]
+                for b in range(len(row)):
+                    out[a, m, b] += weight * row[b]
+    return out

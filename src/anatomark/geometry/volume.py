@@ -1,0 +1,44 @@
+"""Voxels on a grid."""
+
+from dataclasses import dataclass, field
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`array[i, j, k]`, of any real dtype and memory order, on `grid`.
+
+    `source` is what a reader keeps so that a writer can match the input, such as a NIfTI header.
+    """
+
+    array: np.ndarray
+    grid: Grid
+    source: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.array.shape != self.grid.shape:
+            raise AnatomarkError(f"the array's shape {self.array.shape} is not its grid's {self.grid.shape}")
+
+    def cropped(self, box: tuple[slice, ...]) -> "Volume":
+        return Volume(self.array[box], self.grid.cropped(box))
+
+    def canonical(self) -> "Volume":
+        """A view whose indices run towards superior, posterior and left, however the voxels were stored."""
+        directions = (self.grid.axes / self.grid.spacing)[::-1]
+        order = list(max(permutations(range(3)), key=lambda p: np.abs(directions[range(3), p]).sum()))
+        array = self.array.transpose(order)
+        turned = Volume(array, Grid(array.shape, self.grid.index_to_world[:, [*order, 3]]))
+        return turned.cropped(tuple(slice(None, None, -1 if d < 0 else 1) for d in directions[range(3), order]))
+
+
+@dataclass(frozen=True, eq=False)
+class LabelMap(Volume):
+    """Unsigned integer labels, 0 for background. `names` gives the structure's name for the values that have one."""
+
+    names: dict[int, str] = field(default_factory=dict)
