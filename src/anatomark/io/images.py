@@ -1,0 +1,153 @@
+"""Scans, from any supported file or from another library's image."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import Grid, Volume
+from anatomark.io import voxels
+from anatomark.io.atomic import atomic_path
+from anatomark.io.blame import reading
+
+# Each format's module is imported on first use, since the library behind it is slow to load.
+_FORMATS = {".nii.gz": "nifti", ".nii": "nifti", ".nrrd": "itk", ".nhdr": "itk", ".mha": "itk", ".mhd": "itk"}
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_CASE_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", *_FORMATS, *_DICOM_SUFFIXES)
+_WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+
+
+def read_volume(path: str | Path, *, series: str | int | None = None) -> Volume:
+    """The scan in a NIfTI, NRRD, MetaImage or DICOM file, or in a DICOM folder, placed in LPS mm.
+
+    `series` chooses among several DICOM series, by number, description or UID.
+    """
+    path = Path(path)
+    with reading(path):
+        name = format_of(path)
+        return _module(name).read_volume(path, series) if name == "dicom" else _module(name).read_volume(path)
+
+
+def read_grid(path: str | Path, *, series: str | int | None = None) -> Grid:
+    """The grid of `read_volume(path)`, from headers alone."""
+    path = Path(path)
+    with reading(path):
+        name = format_of(path)
+        return _module(name).read_grid(path, series) if name == "dicom" else _module(name).read_grid(path)
+
+
+def write_volume(volume: Volume, path: str | Path) -> None:
+    """Write .nii.gz, .nii, .nrrd or .mha. A volume that came from NIfTI keeps its qform and sform there."""
+    path = Path(path)
+    if not path.name.endswith(_WRITTEN_SUFFIXES):
+        raise AnatomarkError(f"{path}: cannot write this format; end the name in {', '.join(_WRITTEN_SUFFIXES)}")
+    with atomic_path(path) as partial:
+        _module(format_of(path)).write_volume(volume, partial)
+
+
+def as_volume(image: Any) -> Volume:
+    """A path, `Volume`, SimpleITK image, nibabel image or `(array, affine)` pair as a `Volume`.
+
+    The pair follows nibabel: the 4 x 4 `affine` takes the indices of `array[i, j, k]` to **RAS** mm.
+
+    >>> as_volume((np.zeros((2, 2, 2)), np.eye(4))).grid.to_world([1, 1, 1]).tolist()
+    [-1.0, -1.0, 1.0]
+    """
+    if isinstance(image, Volume):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return read_volume(Path(image))
+    if hasattr(image, "GetPixelID"):
+        return _module("itk").from_sitk(image)
+    if hasattr(image, "dataobj"):
+        return _module("nifti").from_nibabel(image)
+    if isinstance(image, tuple | list) and len(image) == 2 and np.shape(image[1]) == (4, 4):
+        array = np.asarray(image[0])
+        voxels.check_real(array.dtype)
+        shape = voxels.spatial_shape(array.shape)
+        return Volume(array.reshape(shape), Grid(shape, voxels.RAS_TO_LPS @ np.asarray(image[1])))
+    raise AnatomarkError(
+        f"cannot place this {type(image).__name__} in space; "
+        "give a path, a SimpleITK or nibabel image, or (array, 4 x 4 voxel-to-RAS affine)"
+    )
+
+
+def to_sitk(volume: Volume) -> Any:
+    """A `SimpleITK.Image` with the same voxels in the same places."""
+    return _module("itk").to_sitk(volume)
+
+
+def to_nibabel(volume: Volume) -> Any:
+    """A `nibabel.Nifti1Image` with the same voxels in the same places."""
+    return _module("nifti").to_nibabel(volume)
+
+
+def case_name(path: str | Path) -> str:
+    """The name of a folder, or that of a file without its format's ending.
+
+    >>> case_name("labels/mouse 1.2.seg.nrrd")
+    'mouse 1.2'
+    """
+    path = Path(os.path.abspath(path))  # noqa: PTH100, as `resolve` would take the name of a link's target
+    suffix = None if path.is_dir() else _ending(path, _CASE_SUFFIXES)
+    return path.name[: -len(suffix)] if suffix else path.name
+
+
+def is_volume(path: str | Path) -> bool:
+    """Whether `path` is a volume file or one DICOM folder, going by names and first bytes."""
+    path = Path(path)
+    if path.is_dir():
+        return _scans_in(path) == [path]
+    return path.is_file() and (_ending(path, _FORMATS) is not None or is_dicom(path))
+
+
+def find_scans(path: str | Path) -> list[Path]:
+    """The scans that `path` stands for, sorted: itself if it is a scan or a DICOM folder, or else those inside it."""
+    path = Path(path)
+    with reading(path):
+        if not path.is_dir():
+            format_of(path)
+            return [path]
+        return _scans_in(path)
+
+
+def format_of(path: Path) -> str:
+    """One of "nifti", "itk" and "dicom"."""
+    if not path.is_dir() and (suffix := _ending(path, _FORMATS)):
+        return _FORMATS[suffix]
+    if path.is_dir() or is_dicom(path):
+        return "dicom"
+    raise AnatomarkError(f"it is not a volume that can be read; give DICOM or one of {', '.join(_FORMATS)}")
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether a file is DICOM, other than the index of a disc."""
+    if path.name.upper() == "DICOMDIR" or not path.is_file():
+        return False
+    if _ending(path, _DICOM_SUFFIXES):
+        return True
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or start[:4] in (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0")  # or no preamble
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, sorted, without hidden files and the leavings of macOS."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+
+
+def _scans_in(folder: Path) -> list[Path]:
+    entries = visible(folder)
+    files = [path for path in entries if not path.is_dir() and _ending(path, _FORMATS)]
+    return files
+
+
+def _ending(path: Path, suffixes: Any) -> str | None:
+    return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), None)
+
+
+def _module(name: str) -> Any:
+    return import_module(f"anatomark.io.{name}")

@@ -1,0 +1,157 @@
+"""NIfTI-1 and NIfTI-2 files."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import Grid, Volume
+from anatomark.io import limits, voxels
+
+_MILLIMETRES = {1: 1000.0, 3: 0.001}  # by unit code: metres and microns
+_QUATERNION_ERROR = 2e-3  # radians; near a half turn, three float32 numbers fix a rotation no better
+_PLACEMENT_FIELDS = (
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
+)
+
+
+def read_grid(path: Path) -> Grid:
+    with _open(path) as stream:
+        return _grid(_read_header(stream))
+
+
+def read_volume(path: Path) -> Volume:
+    """The volume, with its header as `source`."""
+    with _open(path) as stream:
+        header = _read_header(stream)
+        grid = _grid(header)
+        return Volume(voxels.stack(grid.shape, _read_slabs(stream, header, grid.shape)), grid, header)
+
+
+def from_nibabel(image: Any) -> Volume:
+    """An image in memory lies where its `affine` says, whatever else its header holds."""
+    shape = voxels.spatial_shape(image.shape)
+    if image.affine is None:
+        raise AnatomarkError("the nibabel image has no affine; give it one")
+    array = np.asanyarray(image.dataobj).reshape(shape)
+    voxels.check_real(array.dtype)
+    if not isinstance(image.header, nibabel.Nifti1Header):
+        return Volume(array, Grid(shape, voxels.RAS_TO_LPS @ image.affine))
+    grid = Grid(shape, _to_lps(image.header) @ image.affine)
+    return Volume(array, grid, image.header.copy() if _places(image.header, grid) else None)
+
+
+def to_nibabel(volume: Volume) -> Any:
+    header = _header_for(volume)
+    kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+    return kind(volume.array.astype(header.get_data_dtype(), copy=False), header.get_best_affine(), header)
+
+
+def write_volume(volume: Volume, path: Path) -> None:
+    header = _header_for(volume)
+    with path.open("wb") as file, voxels.compressing(file) if _is_gzip(path) else nullcontext(file) as stream:
+        header.write_to(stream)
+        voxels.write_voxels(volume.array, header.get_data_dtype(), stream)
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _open(path: Path) -> Any:
+    return gzip.open(path) if _is_gzip(path) else path.open("rb")
+
+
+def _read_header(stream: Any) -> Any:
+    start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
+        if kind.may_contain_header(start):
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            if header["magic"] == kind.single_magic:
+                return header
+    raise AnatomarkError("it does not start with a NIfTI header; check that its ending fits its format")
+
+
+def _read_slabs(stream: Any, header: Any, shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, float, float]]:
+    dtype, offset = header.get_data_dtype(), max(header.get_data_offset(), header.single_vox_offset)
+    voxels.check_real(dtype)
+    limits.check_count(offset, limits.MAX_HEADER_BYTES, "bytes of header")
+    slope, intercept = header.get_slope_inter()
+    stream.seek(offset)
+    for slab in voxels.slabs(shape):
+        size = shape[0] * shape[1] * (slab.stop - slab.start) * dtype.itemsize
+        if len(data := stream.read(size)) < size:
+            raise EOFError("fewer voxels than its header claims")
+        yield np.frombuffer(data, dtype).reshape((*shape[:2], -1), order="F"), slope or 1.0, intercept or 0.0
+    stream.read(1)  # gzip compares its checksum only on reaching the end
+
+
+def _to_lps(header: Any) -> np.ndarray:
+    scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    return voxels.RAS_TO_LPS * [scale, scale, scale, 1.0]
+
+
+def _grid(header: Any) -> Grid:
+    shape = voxels.spatial_shape(header.get_data_shape())
+    forms = [header.get_sform()] if header["sform_code"] > 0 else []
+    if header["qform_code"] > 0:
+        signed = header.copy()
+        signed["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1  # many writers leave it at 0, which means 1
+        forms.append(signed.get_qform())
+    if not forms:
+        raise AnatomarkError(
+            "it has neither a qform nor an sform, so left and right are unknown; "
+            "check its orientation in 3D Slicer and save it from there"
+        )
+    grids = [Grid(shape, _to_lps(header) @ form) for form in forms]
+    _check_agreement(grids[0], grids[-1])
+    return grids[0]
+
+
+def _check_agreement(sform: Grid, qform: Grid) -> None:
+    """A qform cannot shear, so it may differ from the sform by as much as that shears, and by its own rounding."""
+    directions = sform.axes / sform.spacing
+    shear = np.abs(directions.T @ directions - np.eye(3)).max()
+    turn = np.abs((qform.axes - sform.axes) / sform.spacing).max()
+    shift = np.abs(sform.to_index(qform.index_to_world[:3, 3])).max()
+    if turn > _QUATERNION_ERROR + 1.5 * shear or shift > 0.1:
+        gap = np.linalg.norm(sform.corners - qform.corners, axis=1).max()
+        raise AnatomarkError(
+            f"its qform and sform place it {gap:.3g} mm apart, and programs differ in which they follow; keep the "
+            "right one, as with `fslorient -copysform2qform` or `-copyqform2sform`, or by saving it from 3D Slicer"
+        )
+
+
+def _places(header: Any, grid: Grid) -> bool:
+    try:
+        return isinstance(header, nibabel.Nifti1Header) and _grid(header).matches(grid)
+    except ValueError:
+        return False
+
+
+def _header_for(volume: Volume) -> Any:
+    """A new header that takes only the placement from the source, whose text fields may name the patient."""
+    grid, source = volume.grid, volume.source
+    inherits = _places(source, grid)
+    wide = max(grid.shape) >= 2**15 or (inherits and isinstance(source, nibabel.Nifti2Header))
+    header = nibabel.Nifti2Header() if wide else nibabel.Nifti1Header()
+    header.set_data_shape(grid.shape)
+    dtype = volume.array.dtype.newbyteorder("=")
+    header.set_data_dtype({"bool": np.uint8, "float16": np.float32}.get(dtype.name, dtype))
+    if inherits:
+        for field in _PLACEMENT_FIELDS:
+            header[field] = source[field]
+        return header
+    header.set_xyzt_units("mm")
+    header.set_sform(voxels.RAS_TO_LPS @ grid.index_to_world, code="scanner")
+    # Keeping the slices' plane and stacking along its normal is how ITK squares a tilted series too.
+    rotation, triangle = np.linalg.qr(grid.axes)
+    squared = Grid.from_axes(grid.shape, rotation * np.sign(np.diag(triangle)) * grid.spacing, grid.to_world([0, 0, 0]))
+    header.set_qform(voxels.RAS_TO_LPS @ squared.index_to_world, code="scanner")
+    return header

@@ -1,0 +1,79 @@
+"""What the volume formats share: the frame, stored values, and gzip."""
+
+import gzip
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.io import limits
+
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
+_SLAB_VOXELS = 2**20
+
+
+def spatial_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """The three axes of a header's `shape`, whose further axes must have length one."""
+    limits.check_voxels(shape)
+    described = " x ".join(map(str, shape))
+    if len(shape) < 3:
+        raise AnatomarkError(f"it is a {len(shape)}D image ({described}); give a 3D scan")
+    if (frames := int(np.prod(shape[3:]))) > 1:
+        raise AnatomarkError(f"it holds {frames} frames or channels ({described}); save the one to use as a 3D scan")
+    return tuple(int(size) for size in shape[:3])
+
+
+def check_real(dtype: np.dtype) -> None:
+    if dtype.kind not in "buif":
+        raise AnatomarkError("its voxels are colours, complex numbers or text; save it as one grey value a voxel")
+
+
+def slabs(shape: Sequence[int]) -> Iterator[slice]:
+    """Runs of the last axis that are small enough to copy freely."""
+    step = max(1, _SLAB_VOXELS // (shape[0] * shape[1]))
+    return (slice(start, min(start + step, shape[2])) for start in range(0, shape[2], step))
+
+
+def stack(shape: Sequence[int], parts: Iterable[tuple[np.ndarray, float, float]]) -> np.ndarray:
+    """One Fortran-ordered array from (stored values [i, j, some k], slope, intercept) in the order of k.
+
+    Unscaled values keep their type. Scaled ones are int16 where that is exact, and float32 otherwise.
+    """
+    array, done = None, 0
+    for stored, slope, intercept in parts:
+        values = _rescaled(stored, slope, intercept)
+        if array is None:
+            array = np.empty(shape, values.dtype.newbyteorder("="), order="F")
+        elif not np.can_cast(values.dtype, array.dtype):
+            earlier, array = array, np.empty(shape, np.float32, order="F")
+            array[:, :, :done] = earlier[:, :, :done]
+            del earlier
+        array[:, :, done : done + values.shape[2]] = values
+        done += values.shape[2]
+    if array is None or done != shape[2]:
+        raise EOFError(f"{done} of {shape[2]} slices")
+    return array
+
+
+def _rescaled(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    if slope == 1 and intercept == 0:
+        return stored
+    if stored.dtype.kind in "ui" and slope.is_integer() and intercept.is_integer():
+        ends = [int(end) * slope + intercept for end in (stored.min(), stored.max())]
+        if min(ends) >= -(2**15) and max(ends) < 2**15:
+            # Steps on the way may wrap around, but a result that fits comes out exact.
+            factor, offset = np.array([int(slope) % 2**16, int(intercept) % 2**16]).astype(np.int16)
+            return stored.astype(np.int16) * factor + offset
+    return (stored * np.float64(slope) + intercept).astype(np.float32)
+
+
+def compressing(file: BinaryIO) -> gzip.GzipFile:
+    """A fast gzip stream with neither name nor time, so that equal content gives equal bytes."""
+    return gzip.GzipFile(filename="", mode="wb", compresslevel=1, fileobj=file, mtime=0)
+
+
+def write_voxels(array: np.ndarray, dtype: np.dtype, stream: BinaryIO | gzip.GzipFile) -> None:
+    """Write `array` as `dtype` with i running fastest."""
+    for slab in slabs(array.shape):
+        stream.write(array[:, :, slab].astype(dtype, copy=False).tobytes(order="F"))
