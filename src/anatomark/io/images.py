@@ -12,11 +12,11 @@ from anatomark.geometry import Grid, Volume
 from anatomark.io import voxels
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
+from anatomark.io.folders import DICOM_SUFFIXES, dicom_files, ending, is_dicom, visible
 
 # Each format's module is imported on first use, since the library behind it is slow to load.
 _FORMATS = {".nii.gz": "nifti", ".nii": "nifti", ".nrrd": "itk", ".nhdr": "itk", ".mha": "itk", ".mhd": "itk"}
-_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-_CASE_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", *_FORMATS, *_DICOM_SUFFIXES)
+_CASE_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 
@@ -92,61 +92,52 @@ def case_name(path: str | Path) -> str:
     'mouse 1.2'
     """
     path = Path(os.path.abspath(path))  # noqa: PTH100, as `resolve` would take the name of a link's target
-    suffix = None if path.is_dir() else _ending(path, _CASE_SUFFIXES)
+    suffix = None if path.is_dir() else ending(path, _CASE_SUFFIXES)
     return path.name[: -len(suffix)] if suffix else path.name
 
 
 def is_volume(path: str | Path) -> bool:
-    """Whether `path` is a volume file or one DICOM folder, going by names and first bytes."""
+    """Whether `path` is a volume file, or a folder with DICOM files at any depth. Only names and first bytes are read."""
     path = Path(path)
     if path.is_dir():
-        return _scans_in(path) == [path]
-    return path.is_file() and (_ending(path, _FORMATS) is not None or is_dicom(path))
+        return any(dicom_files(path, nested=True))
+    return path.is_file() and (ending(path, _FORMATS) is not None or is_dicom(path))
 
 
 def find_scans(path: str | Path) -> list[Path]:
-    """The scans that `path` stands for, sorted: itself if it is a scan or a DICOM folder, or else those inside it."""
+    """The scans that `path` stands for, sorted: itself if it is a scan or a DICOM folder, or else those inside it.
+
+    A scan that turns out to be unreadable is listed all the same, so that reading it can say why.
+    """
     path = Path(path)
     with reading(path):
         if not path.is_dir():
             format_of(path)
             return [path]
-        return _scans_in(path)
+        if (path / "DICOMDIR").exists():
+            return [path]
+        scans = [entry for entry in visible(path) if _is_scan_of_its_own(entry)]
+        if loose := list(dicom_files(path, nested=False)):
+            separate = len(scans) + len(loose) > 1 and _module("dicom").separate_scans(loose)
+            scans += loose if separate else [path]
+        return sorted(scans)
 
 
-def format_of(path: Path) -> str:
-    """One of "nifti", "itk" and "dicom"."""
-    if not path.is_dir() and (suffix := _ending(path, _FORMATS)):
+def format_of(path: str | Path) -> str:
+    """One of "nifti", "itk" (NRRD and MetaImage) and "dicom"."""
+    path = Path(path)
+    if not path.is_dir() and (suffix := ending(path, _FORMATS)):
         return _FORMATS[suffix]
     if path.is_dir() or is_dicom(path):
         return "dicom"
     raise AnatomarkError(f"it is not a volume that can be read; give DICOM or one of {', '.join(_FORMATS)}")
 
 
-def is_dicom(path: Path) -> bool:
-    """Whether a file is DICOM, other than the index of a disc."""
-    if path.name.upper() == "DICOMDIR" or not path.is_file():
-        return False
-    if _ending(path, _DICOM_SUFFIXES):
+def _is_scan_of_its_own(entry: Path) -> bool:
+    try:
+        return is_volume(entry) if entry.is_dir() else ending(entry, _FORMATS) is not None
+    except PermissionError:
         return True
-    with path.open("rb") as file:
-        start = file.read(132)
-    return start[128:] == b"DICM" or start[:4] in (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0")  # or no preamble
-
-
-def visible(folder: Path) -> list[Path]:
-    """What a folder holds, sorted, without hidden files and the leavings of macOS."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
-
-
-def _scans_in(folder: Path) -> list[Path]:
-    entries = visible(folder)
-    files = [path for path in entries if not path.is_dir() and _ending(path, _FORMATS)]
-    return files
-
-
-def _ending(path: Path, suffixes: Any) -> str | None:
-    return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), None)
 
 
 def _module(name: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Volume
-from anatomark.io import images, seg_nrrd, segments
+from anatomark.io import folders, images, seg_nrrd, segments
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.segments import Segment
@@ -76,9 +76,11 @@ def write_labels(labels: LabelMap, path: str | Path, *, like: Volume | None = No
 def _segments(path: Path, grid: Grid | None) -> list[Segment]:
     """The named parts of a segmentation: none if it is a plain label map."""
     if path.is_dir():
-        files = [file for file in images.visible(path) if file.is_file() and images.is_volume(file)]
-        if masks := [file for file in files if not images.is_dicom(file)]:
+        files = [file for file in folders.visible(path) if file.is_file() and images.is_volume(file)]
+        if masks := [file for file in files if not folders.is_dicom(file)]:
             return [Segment(images.case_name(file), None, partial(_read_mask, file)) for file in masks]
+        if not images.is_volume(path):
+            raise AnatomarkError("it holds no masks; put one volume for each structure in it")
         return [segment for file in files for segment in _segments(file, grid)]
     if images.format_of(path) == "dicom":
         from anatomark.io import dicom_seg

@@ -1,0 +1,43 @@
+"""What a folder holds, going by names and first bytes."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_BARE_DICOM_STARTS = (
+    b"\x08\0\0\0",
+    b"\x08\0\x05\0",
+    b"\x08\0\x08\0",
+)  # the usual first tags where there is no preamble
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, sorted, without hidden files and the leavings of macOS."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+
+
+def ending(path: Path, suffixes: Iterable[str]) -> str | None:
+    """The first of `suffixes` that the name ends in, whatever its letter case."""
+    return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), None)
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether `path` is a DICOM file other than the index of a disc."""
+    if path.name.upper() == "DICOMDIR" or not path.is_file():
+        return False
+    if ending(path, DICOM_SUFFIXES):
+        return True
+    if ending(path, (".raw", ".zraw", ".img")):  # bare voxels can look like anything
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or start[:4] in _BARE_DICOM_STARTS
+
+
+def dicom_files(folder: Path, *, nested: bool) -> Iterator[Path]:
+    """The DICOM files in `folder`, and with `nested` those in the folders below it."""
+    for path in visible(folder):
+        if is_dicom(path):
+            yield path
+        elif nested and path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):  # a link may lead back
+            yield from dicom_files(path, nested=True)
