@@ -79,8 +79,8 @@ def test_a_flat_scan_moves_nothing(name):
 
 @every_cost
 def test_flat_surroundings_do_not_draw_the_surface_from_an_edge(name):
-    errors = errors_after_search(trained(name)[-1], ellipsoid(9, noise=0), 0)
-    assert errors.max() < 3.3
+    # Without noise, boxes are flat from five voxels off the surface.
+    assert errors_after_search(trained(name)[-1], ellipsoid(9, noise=0), 0).max() < 5
 
 
 @every_cost

@@ -24,7 +24,8 @@ from anatomark.sparse import Dictionary, ksvd, omp
 from anatomark.workers import Workers
 
 _SIGNALS_PER_ATOM = 160
-_FEWEST_SIGNALS_PER_ATOM = 16
+_ITERATIONS = 60
+_LEAST_EFFORT = 0.1
 _BOXES_AT_ONCE = 4096
 
 
@@ -92,7 +93,8 @@ def train_jdl(
         raise AnatomarkError(f"weight must be from 0 to 1, not {weight}")
     offsets = line_offsets(context, positions, reach)
     clear = context.voxel * (box - 1) / 2
-    count = round(atoms * max(_SIGNALS_PER_ATOM * context.effort, _FEWEST_SIGNALS_PER_ATOM))
+    effort = max(context.effort, _LEAST_EFFORT)
+    count, iterations = round(effort * _SIGNALS_PER_ATOM * atoms), round(effort * _ITERATIONS)
 
     def learn(distances: tuple[float, float]) -> Dictionary:
         rng = context.rng("jdl", "background" if any(distances) else "foreground")
@@ -103,14 +105,16 @@ def train_jdl(
             centres = example.mesh.vertices[vertices] + shifts[:, None] * normals
             found = describe_boxes(example.scan, centres, normal_frames(normals), box, context.voxel)
             signals.append(found[found.any(axis=1) & example.scan.grid.contains(centres)])
-        return _dictionary(np.vstack(signals), atoms, sparsity, rng)
+        return _dictionary(np.vstack(signals), atoms, sparsity, iterations, rng)
 
     foreground, background = context.workers.map(learn, [(0.0, 0.0), (clear, max(offsets[-1], 2 * clear))])
     return (JointDictionaryCost(foreground, background, sparsity, float(weight), box, context.voxel, offsets),)
 
 
-def _dictionary(signals: np.ndarray, atoms: int, sparsity: int, rng: np.random.Generator) -> Dictionary:
+def _dictionary(
+    signals: np.ndarray, atoms: int, sparsity: int, iterations: int, rng: np.random.Generator
+) -> Dictionary:
     """Scans without noise have few boxes that are not flat, and then get fewer atoms."""
     if len(signals) < sparsity:
         return Dictionary(np.zeros((sparsity, signals.shape[1])))
-    return Dictionary(ksvd(signals, min(atoms, len(signals)), sparsity, seed=rng))
+    return Dictionary(ksvd(signals, min(atoms, len(signals)), sparsity, iterations=iterations, seed=rng))

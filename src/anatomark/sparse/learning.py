@@ -9,8 +9,9 @@ from anatomark.sparse.pursuit import as_rows, omp, squared_lengths
 
 _DUPLICATE_COSINE = 0.99
 _FEWEST_USERS = 4
-# A rough dictionary gains as much from a few signals as from all, so the early rounds draw this many an atom.
-_FIRST_SIGNALS_PER_ATOM = 8
+_BATCH_PER_ATOM = 20
+# Atoms overshoot their fit at first, which speeds them up, and fall short at last, which averages over batches.
+_FIRST_STRIDE, _LAST_STRIDE = 1.5, 0.2
 
 
 def ksvd(
@@ -18,14 +19,14 @@ def ksvd(
     atoms: int = 500,
     sparsity: int = 4,
     *,
-    iterations: int = 20,
+    iterations: int = 60,
     order_recursive: bool = False,
     seed: int | np.random.Generator = 0,
 ) -> np.ndarray:
     """Learn (atoms, features) unit atoms such that `omp` leaves little of the rows of `signals` (n, features).
 
-    Each iteration codes a sample of the signals, which grows to all of them, refits each atom to the signals that
-    use it, and replaces atoms that repeat another or that fewer than four signals use. `order_recursive` is `omp`'s.
+    Each iteration codes the next `20 * atoms` of the shuffled signals, refits each atom to the signals that use it,
+    and replaces atoms that repeat another or that fewer than four signals use. `order_recursive` is `omp`'s.
 
     >>> signals = np.random.default_rng(0).standard_normal((200, 8))
     >>> ksvd(signals, atoms=16, sparsity=2).shape
@@ -37,15 +38,16 @@ def ksvd(
         raise AnatomarkError(f"atoms and iterations must be at least 1, not {atoms} and {iterations}")
     if len(informative) < atoms:
         raise AnatomarkError(f"{len(informative)} non-zero signals cannot train {atoms} atoms; ask for fewer atoms")
-    rng = np.random.default_rng(seed)
-    dictionary = _unit(rows[rng.choice(informative, atoms, replace=False)])
-    fewest = min(_FIRST_SIGNALS_PER_ATOM * atoms, len(informative))
-    for size in np.geomspace(len(informative), fewest, iterations)[::-1]:
-        errors = rows[rng.choice(informative, round(size), replace=False, shuffle=False)]
+    shuffled = np.random.default_rng(seed).permutation(informative)
+    dictionary = _unit(rows[shuffled[-atoms:]])
+    batch = min(_BATCH_PER_ATOM * atoms, len(shuffled))
+    strides = np.linspace(_FIRST_STRIDE, max(_LAST_STRIDE, batch / len(shuffled)), iterations, dtype=np.float32)
+    for iteration, stride in enumerate(strides):
+        errors = rows[shuffled[(iteration * batch + np.arange(batch)) % len(shuffled)]]
         code = omp(errors, dictionary, sparsity, order_recursive=order_recursive)
         uses, starts = _uses_by_atom(code.indices, atoms)
         _subtract(errors, dictionary, code.indices, code.coefficients)
-        _refit_atoms(errors, dictionary, code.coefficients.reshape(-1), uses, uses // sparsity, starts)
+        _refit_atoms(errors, dictionary, code.coefficients.reshape(-1), uses, uses // sparsity, starts, stride)
         _replace_idle_atoms(dictionary, errors, code.coefficients, uses, starts)
     return dictionary
 
@@ -101,8 +103,9 @@ def _refit_atoms(
     uses: np.ndarray,
     users: np.ndarray,
     starts: np.ndarray,
+    stride: float,
 ) -> None:
-    """Atom by atom, a rank-one fit to what its users lack without it. `errors` is kept up to date."""
+    """Atom by atom, go `stride` times the way to the rank-one fit of what its users lack, and update `errors`."""
     features = dictionary.shape[1]
     new = np.empty(features, np.float32)
     for atom in range(len(dictionary)):
@@ -118,7 +121,7 @@ def _refit_atoms(
             continue
         length, overlap = np.float32(0), np.float32(0)
         for x in range(features):
-            new[x] = old[x] + new[x] / energy
+            new[x] = old[x] + stride / energy * new[x]
             length += new[x] * new[x]
         for x in range(features):
             new[x] /= np.sqrt(length)
