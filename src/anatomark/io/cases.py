@@ -1,0 +1,69 @@
+"""Annotated scans, as training and evaluation see them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
+from anatomark.io import images, labels, limits
+from anatomark.io.blame import reading
+from anatomark.io.layouts import Modality
+from anatomark.io.meshes import read_mesh
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One scan and its annotations. `landmarks` follows the data set's `landmark_names`, in LPS mm.
+
+    Cases of one `group`, such as scans of one person, belong in one fold. `image_path` is None only in a data set
+    opened without images, and `image_channel` is set where the scan is one frame of a 4D file.
+    """
+
+    name: str
+    group: str
+    image_path: Path | None
+    landmarks: Landmarks | None = None
+    labels_path: Path | None = None
+    landmarks_path: Path | None = None
+    mesh_paths: dict[str, Path] = field(default_factory=dict)
+    structures: dict[int, str] = field(default_factory=dict)
+    image_channel: int | None = None
+
+    def read_image(self) -> Volume:
+        if self.image_path is None:
+            raise AnatomarkError(f"the case {self.name!r} has no scan; put it in the data set's folder images/")
+        if self.image_channel is None or images.format_of(self.image_path) != "nifti":
+            return images.read_volume(self.image_path)
+        import nibabel
+
+        with reading(self.image_path):
+            frames = nibabel.Nifti1Image.from_filename(self.image_path)
+            limits.check_voxels(frames.shape)
+            if len(frames.shape) != 4 or frames.shape[3] <= self.image_channel:
+                raise AnatomarkError("it lacks the channels that dataset.json lists; correct that list")
+            return images.as_volume(frames.slicer[..., self.image_channel])
+
+    def read_labels(self, grid: Grid | None = None) -> LabelMap | None:
+        """The data set's structures under its values, on `grid` or else the file's own; None without a label file."""
+        if self.labels_path is None:
+            return None
+        return labels.read_labels(self.labels_path, grid, names=self.structures, structures=list(self.structures))
+
+    def read_meshes(self) -> dict[str, Mesh]:
+        """The case's own meshes by structure name; most data sets have none."""
+        return {structure: read_mesh(path) for structure, path in self.mesh_paths.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`cases` sorted by name, and `structures` as {label value: name}. It holds no voxels, so it is cheap to pickle."""
+
+    cases: tuple[Case, ...]
+    structures: dict[int, str]
+    landmark_names: tuple[str, ...]
+    modality: Modality | None = None
+
+    def subset(self, indices: Iterable[int]) -> "Dataset":
+        """These cases, in the data set's order, with all of its structures and landmark names."""
+        return replace(self, cases=tuple(sorted((self.cases[index] for index in indices), key=lambda case: case.name)))

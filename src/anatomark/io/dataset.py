@@ -1,0 +1,213 @@
+"""Opening a folder of annotated scans."""
+
+import difflib
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import Landmarks
+from anatomark.io import annotations, images, layouts
+from anatomark.io.atomic import safe_names
+from anatomark.io.blame import reading
+from anatomark.io.cases import Case, Dataset
+from anatomark.io.landmarks import files
+from anatomark.io.landmarks.matching import match_names
+from anatomark.io.landmarks.points import parse_frame, parse_unit
+from anatomark.io.meshes import MESH_SUFFIXES
+from anatomark.io.problems import Problems
+from anatomark.io.tables import parse_json, read_text
+
+__all__ = ["Case", "Dataset", "open_dataset"]
+
+Item = TypeVar("Item")
+
+_MOST_SUGGESTIONS = 20  # each compares a name with all others
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """As much of a data set as can be opened, what kept the rest out, and the `points` as their files give them."""
+
+    dataset: Dataset
+    problems: Problems
+    points: annotations.Found
+    description: layouts.Description
+    predicted: bool
+
+
+def open_dataset(
+    path: str | Path,
+    *,
+    channel: int | str | None = None,
+    frame: str | None = None,
+    unit: str | None = None,
+    images_required: bool = True,
+) -> Dataset:
+    """A folder in anatomark's layout, or a Decathlon, nnU-Net or nnLandmark one. No scan is read.
+
+    `channel` chooses among several by number or name. `frame` and `unit` are for landmark files that do not state
+    their own. Without `images_required`, the cases are those that have annotations, with or without a scan.
+    """
+    found = survey(Path(path), channel=channel, frame=frame, unit=unit, images_required=images_required)
+    if errors := [problem for problem in found.problems if problem.severity == "error"]:
+        more = f" (`anatomark check` lists {len(errors) - 1} more)" if len(errors) > 1 else ""
+        raise AnatomarkError(f"{errors[0]}{more}")
+    return found.dataset
+
+
+def survey(
+    root: Path, *, channel: int | str | None, frame: str | None, unit: str | None, images_required: bool
+) -> Survey:
+    """Opens a data set without stopping at its faults."""
+    frame, unit = frame and parse_frame(frame), unit and parse_unit(unit)
+    if not root.is_dir():
+        raise AnatomarkError(
+            f"{root}: it is not a folder; give the folder that holds images/ and labels/ or landmarks/"
+        )
+    root, problems = root.absolute(), Problems()
+    description = layouts.Description()
+    if path := layouts.part(root, "dataset.json"):
+        with problems.catching(path):
+            description = layouts.read_description(path, problems)
+    predicted = bool(layouts.part(root, "structures.csv", "report.html"))
+    image_folder = layouts.part(root, "images", "imagesTr")
+    labels = layouts.by_case(_entries(layouts.part(root, "labels", "labelsTr"), _holds_labels), problems)
+    # A prediction's meshes go stale once its labels are corrected, so only the labels are training data.
+    mesh_folder = None if predicted and images_required and labels else layouts.part(root, "meshes")
+    meshes = dict(_entries(mesh_folder, lambda path: path.is_dir() and bool(_mesh_files(path))))
+    scan_names = {images.case_name(path) for path in images.find_scans(image_folder)} if image_folder else set()
+    if layouts.part(root, "name_to_label.json", files.VOXEL_COHORT):
+        points, labels = _nnlandmark_points(root, labels, description, problems), {}
+    else:
+        points = annotations.find_points(root, scan_names, problems)
+
+    scans, chosen, in_frames = dict[str, Path](), 0, False
+    if image_folder and (images_required or channel is not None or len(description.channels) < 2):
+        with problems.catching(image_folder):
+            annotated = {*labels, *points, *meshes}
+            scans, chosen, in_frames = layouts.find_images(image_folder, description, channel, annotated, problems)
+    if images_required and not scan_names:
+        problems.error(root, "it has no scans in a folder images/ or imagesTr/", "put each case's scan there")
+    labels, points, meshes = _as_scans(labels, scans), _as_scans(points, scans), _as_scans(meshes, scans)
+    if scans:  # nnLandmark lists its test cases too
+        points = {case: found for case, found in points.items() if case in scans or found[0].name != files.VOXEL_COHORT}
+    sources = [labels, {case: path for case, (path, _) in points.items()}, meshes]
+    names = sorted(scans if images_required and scans else {case for source in sources for case in source})
+    if not any(sources) and not any(problem.file.parent.name.startswith("landmarks") for problem in problems):
+        problems.error(root, "it has no annotations", "put them in a folder labels/ or landmarks/ beside images/")
+    elif images_required and scans:
+        _pair(scans, sources, problems)
+
+    structures = description.structures or _predicted_structures(root, problems) if labels or meshes else {}
+    structures = structures or annotations.find_structures(labels.values(), problems)
+    mesh_paths = {case: _meshes_by_structure(folder, structures, problems) for case, folder in meshes.items()}
+    if not structures:
+        structures = dict(enumerate(sorted({name for paths in mesh_paths.values() for name in paths}), 1))
+    points = {case: points[case] for case in names if case in points}
+    landmark_names, landmarks = _landmarks(points, labels | scans, frame, unit, problems)
+    groups = {}
+    if path := layouts.part(root, "cases.csv"):
+        with problems.catching(path):
+            groups = layouts.read_groups(path, names, problems)
+    cases = tuple(
+        Case(
+            name,
+            groups.get(name, name),
+            scans.get(name),
+            landmarks.get(name),
+            labels.get(name),
+            points[name][0] if name in points else None,
+            mesh_paths.get(name, {}),
+            structures,
+            chosen if in_frames else None,
+        )
+        for name in names
+    )
+    dataset = Dataset(cases, structures, landmark_names, description.modality(chosen))
+    return Survey(dataset, problems, points, description, predicted)
+
+
+def _entries(folder: Path | None, wanted: Callable[[Path], bool]) -> list[tuple[str, Path]]:
+    paths = images.visible(folder) if folder and folder.is_dir() else []
+    return [(images.case_name(path), path) for path in paths if wanted(path)]
+
+
+def _holds_labels(path: Path) -> bool:
+    return any(map(images.is_volume, images.visible(path))) if path.is_dir() else images.is_volume(path)
+
+
+def _mesh_files(folder: Path) -> list[Path]:
+    return [path for path in images.visible(folder) if path.suffix.lower() in MESH_SUFFIXES]
+
+
+def _meshes_by_structure(folder: Path, structures: Mapping[int, str], problems: Problems) -> dict[str, Path]:
+    names = {file_name: name for name, file_name in safe_names(structures.values()).items()}
+    return layouts.by_case(((names.get(path.stem, unquote(path.stem)), path) for path in _mesh_files(folder)), problems)
+
+
+def _as_scans(found: dict[str, Item], scans: Collection[str]) -> dict[str, Item]:
+    """Annotations under their scans' names, where they are named as `predict` writes those or spell accents apart."""
+    aliases = {unicodedata.normalize("NFC", name): name for name in scans}
+    aliases |= {file_name: name for name, file_name in safe_names(scans).items()}
+    renamed = {name: aliases.get(unicodedata.normalize("NFC", name), name) for name in found if name not in scans}
+    return {name if renamed.get(name, name) in found else renamed[name]: item for name, item in found.items()}
+
+
+def _pair(scans: Mapping[str, Path], sources: list[dict[str, Path]], problems: Problems) -> None:
+    unreadable = {files.landmark_case(problem.file) for problem in problems}
+    for kind, source in zip(("labels", "landmarks", "meshes"), sources, strict=True):
+        lacking = [case for case in scans if case not in source]
+        for count, case in enumerate(case for case in source if case not in scans):
+            close = difflib.get_close_matches(case, lacking, 1) if count < _MOST_SUGGESTIONS else []
+            mend = f"rename it if it is for {close[0]!r}" if close else "add the scan, or remove these annotations"
+            problems.error(source[case], f"there is no scan for the case {case!r}", mend)
+        for case in lacking if source else ():
+            if case not in unreadable and any(case in other for other in sources):
+                problems.warn(scans[case], f"it has no {kind}, as other cases do", f"add its {kind} to learn from them")
+    for case, path in scans.items():
+        if case not in unreadable and not any(case in source for source in sources):
+            problems.error(path, "it has no labels or landmarks", "annotate it under the same name, or move it away")
+
+
+def _predicted_structures(root: Path, problems: Problems) -> dict[int, str]:
+    if path := layouts.part(root, "structures.csv"):
+        with problems.catching(path), reading(path):
+            rows = layouts.read_columns(path, ("structure",), ("label", "value", "label_value"))
+            return layouts.label_values({name: value for _, name, value in rows or ()})
+    return {}
+
+
+def _nnlandmark_points(
+    root: Path, labels: Mapping[str, Path], description: layouts.Description, problems: Problems
+) -> annotations.Found:
+    names = description.structures
+    if path := layouts.part(root, "name_to_label.json"):
+        with problems.catching(path), reading(path):
+            names = layouts.label_values(parse_json(read_text(path)))
+    if not labels and (path := layouts.part(root, files.VOXEL_COHORT)):
+        with problems.catching(path):
+            return {case: (path, points) for case, points in files.read_points(path).items() if case}
+    return annotations.painted_points(labels, names, problems)
+
+
+def _landmarks(
+    found: annotations.Found, volumes: Mapping[str, Path], frame: str | None, unit: str | None, problems: Problems
+) -> tuple[tuple[str, ...], dict[str, Landmarks]]:
+    matching = match_names({case: points.labels for case, (_, points) in found.items()})
+    landmarks = {}
+    for case, (path, points) in found.items():
+        where = "" if files.landmark_case(path) == case else f"in the case {case!r}, "
+        if case in matching.refused:
+            problems.error(path, where + matching.refused[case][0], matching.refused[case][1])
+            continue
+        if case in matching.doubtful:
+            message = f"{where}its landmarks are matched by order, but their numbers skip or run backwards"
+            problems.warn(path, message, "check their order, or name them")
+        with problems.catching(path):
+            grid = images.read_grid(volumes[case]) if points.needs_image(frame) and case in volumes else None
+            landmarks[case] = matching.apply(case, points.to_landmarks(grid, frame, unit))
+    return matching.names, landmarks

@@ -1,0 +1,159 @@
+"""3D Slicer's markups: .mrk.json and .fcsv."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import Landmarks, Status
+from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
+from anatomark.io.tables import Row, as_text, parse_numbers, split_rows
+
+SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/"
+    "Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
+)
+# In the order of the numbers that .fcsv gives them. A preview is a point that still follows the mouse.
+POSITION_STATUS = {
+    "undefined": Status.UNANNOTATED,
+    "preview": Status.UNANNOTATED,
+    "defined": Status.PRESENT,
+    "missing": Status.MISSING,
+}
+
+_WORD = {Status.UNANNOTATED: "undefined", Status.PRESENT: "defined", Status.MISSING: "missing"}
+_BY_CODE = {str(code): status for code, status in enumerate(POSITION_STATUS.values())}
+_CODE = {status: list(POSITION_STATUS).index(word) for status, word in _WORD.items()}
+_FRAME_CODES = {"0": "RAS", "1": "LPS", "2": "voxel"}
+_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
+_SLICER3_COLUMNS = "label,x,y,z,sel,vis"
+_STATUS_COLUMN = 14  # Slicer 5 adds it without listing it in the header
+_NOWHERE = [float("nan")] * 3
+
+
+def parse_markups(document: dict[str, Any]) -> PointList:
+    """The one point list of a .mrk.json document; rulers, curves and boxes beside it are left out."""
+    markups = [markup for markup in _objects(document, "markups") if _objects(markup, "controlPoints")]
+    lists = [markup for markup in markups if markup.get("type", "Fiducial") == "Fiducial"] or markups or [{}]
+    if len(lists) > 1:
+        raise AnatomarkError(f"it holds {len(lists)} point lists; merge them in Slicer, or save each on its own")
+    markup = lists[0]
+    if markup.get("type") in ("ROI", "Plane"):
+        raise AnatomarkError(f"it holds a markup of the type {markup['type']}, not landmarks; save a point list")
+    unit = markup.get("coordinateUnits", "mm")
+    points = _objects(markup, "controlPoints")
+    labels = ["" if point.get("label") is None else str(point["label"]) for point in points]
+    return PointList.of(
+        labels,
+        [json_position(point.get("position")) for point in points],
+        [_status(point) for point in points],
+        frame=parse_frame(str(markup.get("coordinateSystem", "LPS"))),
+        unit=parse_unit(str(unit[0] if isinstance(unit, list) and unit else unit)),
+    )
+
+
+def json_position(value: object) -> list[float]:
+    """Three numbers from JSON, or three NaN for anything else."""
+    if isinstance(value, list) and len(value) == 3 and all(type(x) in (int, float) and abs(x) < 1e300 for x in value):
+        return value
+    return _NOWHERE
+
+
+def _objects(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    children = parent.get(key, [])
+    if not isinstance(children, list) or not all(isinstance(child, dict) for child in children):
+        raise AnatomarkError(f"its {key!r} is not a list of objects; save it again from Slicer")
+    return children
+
+
+def _status(point: dict[str, Any]) -> Status:
+    word = str(point.get("positionStatus", "defined" if point.get("position") else "undefined")).casefold()
+    if word not in POSITION_STATUS:
+        raise AnatomarkError(f"the positionStatus {word[:40]!r} is not known; use defined, missing or undefined")
+    return POSITION_STATUS[word]
+
+
+def format_markups(landmarks: Landmarks, descriptions: Mapping[str, str]) -> str:
+    points = [
+        {
+            "id": str(index + 1),
+            "label": name,
+            "description": descriptions.get(name, ""),
+            "associatedNodeID": "",
+            **({"position": landmarks.positions[index].tolist()} if status is Status.PRESENT else {}),
+            "orientation": [-1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 0.0, 0.0, 1.0],
+            "selected": True,
+            "locked": False,
+            "visibility": True,
+            "positionStatus": _WORD[status],
+        }
+        for index, (name, status) in enumerate(zip(landmarks.names, landmarks.status, strict=True))
+    ]
+    markup = {
+        "type": "Fiducial",
+        "coordinateSystem": "LPS",
+        "coordinateUnits": "mm",
+        "locked": False,
+        "fixedNumberOfControlPoints": False,
+        "labelFormat": "%N-%d",
+        "lastUsedControlPointNumber": len(points),
+        "controlPoints": points,
+        "measurements": [],
+    }
+    return json.dumps({"@schema": SCHEMA, "markups": [markup]}, indent=4, ensure_ascii=False) + "\n"
+
+
+def parse_fcsv(text: str) -> PointList:
+    """Any version of .fcsv. Slicer wrote RAS before it began to state the frame, and says so by a header line."""
+    if "\n" in text:
+        text = text.replace("\r", "")  # Slicer copies a stray one into the middle of a row
+    stated = re.search(r"columns *= *\w+\"?([,;\t])", text, re.IGNORECASE)
+    delimiter = ";" if re.search(r";[-+\d.,]+;[-+\d.,]+;", text) else stated[1] if stated else ","
+    header: dict[str, str] = {}
+    rows: list[Row] = []
+    for line, cells in split_rows(text, delimiter):
+        if cells[0].startswith("#"):
+            key, _, value = ",".join(cells).lstrip("#").partition("=")
+            header[key.replace(" ", "").casefold()] = value.strip(" ,;\t").casefold()
+        else:
+            rows.append((line, cells))
+    modern = "markupsfiducialfileversion" in header or any(len(cells) > 11 for _, cells in rows)
+    columns = re.split(r"\s*[,;\t]\s*", header.get("columns", _COLUMNS if modern else _SLICER3_COLUMNS))
+    if not {"x", "y", "z"} <= set(columns) or not (header or rows):
+        raise AnatomarkError("it has no columns x, y and z; save it again from Slicer")
+    used = [columns.index(column) for column in ("x", "y", "z", "label") if column in columns]
+    for line, cells in rows:
+        if len(cells) <= max(used) or any(cells[_STATUS_COLUMN + 2 if modern else len(columns) :]):
+            raise AnatomarkError(f"line {line} has {len(cells)} cells for {len(columns)} columns; save it from Slicer")
+    from_slicer = "columns" in header or any(key.startswith(("markups", "fiduciallist")) for key in header)
+    frame = header.get("coordinatesystem", "RAS" if from_slicer else None)
+    return PointList.of(
+        [cells[used[3]] if len(used) > 3 else "" for _, cells in rows],
+        parse_numbers([(line, [cells[index] for index in used[:3]]) for line, cells in rows], delimiter),
+        [_fcsv_status(row) for row in rows],
+        frame=None if frame is None else parse_frame(_FRAME_CODES.get(frame, frame)),
+        unit="mm",
+    )
+
+
+def _fcsv_status(row: Row) -> Status | None:
+    line, cells = row
+    code = cells[_STATUS_COLUMN] if len(cells) > _STATUS_COLUMN else ""
+    if code and code not in _BY_CODE:
+        raise AnatomarkError(f"line {line}: {code[:40]!r} is not a position status; save the file again from Slicer")
+    return _BY_CODE.get(code)
+
+
+def format_fcsv(landmarks: Landmarks, descriptions: Mapping[str, str]) -> str:
+    lines = io.StringIO()
+    lines.write(f"# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n# columns = {_COLUMNS}\n")
+    writer = csv.writer(lines, lineterminator="\n")
+    for index, (name, status) in enumerate(zip(landmarks.names, landmarks.status, strict=True)):
+        position = landmarks.positions[index].tolist() if status is Status.PRESENT else ["", "", ""]
+        # Slicer reads a line at a time, whatever the quotes say.
+        texts = [as_text(re.sub(r"[\r\n]+", " ", text)) for text in (name, descriptions.get(name, ""))]
+        writer.writerow([index + 1, *position, 0, 0, 0, 1, 1, 1, 0, *texts, "", _CODE[status], 0])
+    return lines.getvalue()

@@ -1,0 +1,53 @@
+"""What is wrong with a data set."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from anatomark.errors import AnatomarkError
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error stops training. A warning is something that may be right, but deserves a look."""
+
+    severity: Severity
+    file: Path
+    message: str
+    mend: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}; {self.mend}"
+
+
+class Problems(list[Problem]):
+    """Gathers problems, so that all can be shown at once."""
+
+    def add(self, certain: bool, file: Path, message: str, mend: str) -> None:
+        self.append(Problem("error" if certain else "warning", file, message, mend))
+
+    def error(self, file: Path, message: str, mend: str) -> None:
+        self.add(True, file, message, mend)
+
+    def warn(self, file: Path, message: str, mend: str) -> None:
+        self.add(False, file, message, mend)
+
+    @contextmanager
+    def catching(self, file: Path) -> Iterator[None]:
+        """Notes an `AnatomarkError` raised inside as an error in `file`, and goes on."""
+        try:
+            yield
+        except AnatomarkError as error:
+            text = str(error).removeprefix(f"{file}: ")
+            message, _, mend = text.rpartition("; ")
+            self.error(file, message or text, mend if message else "replace or remove it")
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """The first few items for a message, quoted so that any name stays on one line."""
+    texts = [repr(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

@@ -1,0 +1,157 @@
+"""Text files and tables, as people and spreadsheets save them."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from anatomark.errors import AnatomarkError
+from anatomark.io import limits
+from anatomark.io.atomic import atomic_path
+
+Row = tuple[int, list[str]]  # the line number and its cells
+
+_HEADER_WITHIN = 50  # lines
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NO_VALUE = {"", "na", "nan", "n/a", "#n/a", "null", "none"}
+# Apostrophes that the text has already are counted in, so that taking one off gives the text back.
+_FORMULA = re.compile(r"'*(?:\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
+
+
+def read_text(path: Path) -> str:
+    """The file's UTF-8 text with its own line ends. Call it inside `reading(path)`."""
+    limits.check_file_size(path, limits.MAX_TEXT_BYTES)
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise AnatomarkError("it is not UTF-8 text; save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise AnatomarkError(f"it is not valid JSON ({error}); save it again from its source") from None
+
+
+def as_text(text: str) -> str:
+    """`text` with an apostrophe before it if a spreadsheet would otherwise run it as a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes a CSV file atomically. Text stays text in a spreadsheet, numbers stay numbers, None and NaN are empty."""
+    lines = io.StringIO()
+    csv.writer(lines).writerows([_cell(value) for value in row] for row in (header, *rows))
+    text = lines.getvalue()
+    # Excel reads accents rightly only after a byte order mark, which trips some scripts, so only those files get one.
+    write_text(Path(path), text if text.isascii() else "\ufeff" + text)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, Real):
+        return "" if math.isnan(value) else str(value)
+    return "" if value is None else as_text(str(value))
+
+
+def column_key(title: str) -> str:
+    """A column's title without regard to letter case or punctuation: 'X (LPS, mm)' gives 'x_lps_mm'."""
+    return "_".join(re.findall(r"[^\W_]+", title.casefold()))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each row has one cell for each title in `header`. `preamble` is the text above the header."""
+
+    header: list[str]
+    rows: list[Row]
+    delimiter: str
+    preamble: str
+
+    def column(self, *keys: str) -> int | None:
+        """The index of the column whose `column_key` is the earliest of `keys` that the table has."""
+        own = [column_key(title) for title in self.header]
+        key = next((key for key in keys if key in own), None)
+        if key is not None and own.count(key) > 1:
+            raise AnatomarkError(f"two columns are called {key!r}; rename or remove one")
+        return None if key is None else own.index(key)
+
+
+def split_rows(text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that are not empty, with spaces around their cells and `as_text` undone."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            cells = [from_text(cell.strip()) for cell in cells]
+            if any(cells):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise AnatomarkError(f"line {reader.line_num} is not a row of a table ({error}); check its quotes") from None
+
+
+def parse_table(text: str, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """The table under the first row that `is_header` accepts, split at tabs, semicolons or commas; None without one."""
+    for delimiter in "\t;,":
+        rows, above = split_rows(text, delimiter), []
+        for _, (_, cells) in zip(range(_HEADER_WITHIN), rows, strict=False):
+            if is_header(cells):
+                body = [_fitted(row, cells) for row in rows if row[1] != cells]
+                return Table(cells, body, delimiter, "\n".join(above))
+            above.append(" ".join(cells))
+    return None
+
+
+def _fitted(row: Row, header: list[str]) -> Row:
+    line, cells = row
+    if any(cells[len(header) :]):
+        raise AnatomarkError(
+            f"line {line} has {len(cells)} cells under {len(header)} column titles; "
+            "write decimals with a point, and quote names that hold the separator"
+        )
+    return line, (cells + [""] * len(header))[: len(header)]
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_plain(cell)))
+
+
+def _plain(cell: str) -> str:
+    return cell.replace(",", ".").replace("\u2212", "-")
+
+
+def parse_numbers(rows: Sequence[Row], delimiter: str = " ") -> list[list[float]]:
+    """The cells as numbers, NaN for an empty cell or NA. Decimal commas are read where they can mean nothing else."""
+    commas = [(line, cell) for line, cells in rows for cell in cells if "," in cell and is_number(cell)]
+    if commas:
+        mixed = any("." in cell for _, cells in rows for cell in cells)
+        if mixed or (delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
+            raise AnatomarkError(
+                f"line {commas[0][0]}: the comma in {commas[0][1]!r} may mark decimals or thousands; "
+                "write every number with a decimal point and no thousands separator"
+            )
+    return [[_number(cell, line) for cell in cells] for line, cells in rows]
+
+
+def _number(cell: str, line: int) -> float:
+    if is_number(cell):
+        return float(_plain(cell))
+    if cell.casefold() in _NO_VALUE:
+        return math.nan
+    raise AnatomarkError(f"line {line}: {cell[:40]!r} is not a number; write it like -1234.5")
