@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -42,6 +42,10 @@ class Workers:
                 return list(pool.map(run, items))
             finally:
                 pool.shutdown(cancel_futures=True)
+
+    def together(self, *tasks: Callable[[], Any]) -> list[Any]:
+        """The results of unlike tasks, run in parallel."""
+        return self.map(lambda task: task(), tasks)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

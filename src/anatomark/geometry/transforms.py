@@ -1,5 +1,6 @@
 """Rotations, frames and least-squares alignment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,39 @@ class Similarity:
 
     def undo(self, points: np.ndarray) -> np.ndarray:
         return (points - self.translation) @ (self.rotation / self.scale)
+
+
+def procrustes(
+    shapes: np.ndarray, rotations: Sequence[np.ndarray] | None = None
+) -> tuple[np.ndarray, list[Similarity]]:
+    """The mean of `shapes` (cases, points, 3), and the transform from it to each. NaN points are left out.
+
+    The mean is centred, of average size, and turned so that the transforms agree on average with `rotations`.
+    Each case needs three points, and each point a case.
+    """
+    known = np.isfinite(shapes[..., 0])
+    mean = shapes[known.sum(axis=1).argmax()]
+    for _ in range(6):
+        shared = known & np.isfinite(mean[:, 0])
+        usable = np.flatnonzero(shared.sum(axis=1) >= min(3, shared.sum(axis=1).max()))
+        poses = [Similarity.fit(mean[shared[n]], shapes[n][shared[n]]) for n in usable]
+        aligned = np.array([pose.undo(shapes[n]) for pose, n in zip(poses, usable, strict=True)])
+        mean = np.ma.masked_invalid(aligned).mean(axis=0).filled(np.nan)
+        wanted = [np.eye(3) if rotations is None else rotations[n] for n in usable]
+        turn = nearest_rotation(np.sum([w.T @ pose.rotation for w, pose in zip(wanted, poses, strict=True)], axis=0))
+        mean = (mean - np.nanmean(mean, axis=0)) @ turn.T * np.mean([pose.scale for pose in poses])
+    mean = np.nan_to_num(mean)
+    return mean, [Similarity.fit(mean[use], shape[use]) for shape, use in zip(shapes, known, strict=True)]
+
+
+def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
+    """The indices of `count` points that are spread as widely as a greedy choice can."""
+    chosen = [int(np.linalg.norm(points - points.mean(axis=0), axis=1).argmax())]
+    distances = np.full(len(points), np.inf)
+    while len(chosen) < min(count, len(points)):
+        distances = np.minimum(distances, np.linalg.norm(points - points[chosen[-1]], axis=1))
+        chosen.append(int(distances.argmax()))
+    return np.array(chosen)
 
 
 def nearest_rotation(matrices: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Locating the anatomy, detecting candidates for each landmark and choosing among them."""

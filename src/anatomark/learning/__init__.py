@@ -1,0 +1,1 @@
+"""Small networks, and the features and augmentation that they are trained on."""

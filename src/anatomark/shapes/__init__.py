@@ -1,0 +1,1 @@
+"""Corresponding meshes, shape models, boundary costs and the fit that joins them."""

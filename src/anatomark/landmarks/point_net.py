@@ -1,0 +1,104 @@
+"""The default detector, and the sub-voxel refinement after any detector: one small network for each landmark."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anatomark.geometry import Scan
+from anatomark.geometry.sampling import ball_pattern
+from anatomark.geometry.transforms import random_rotations
+from anatomark.landmarks.detector import Candidates, LandmarkExample
+from anatomark.landmarks.votes import read_votes, vote_gradient, vote_targets
+from anatomark.learning.context import Context
+from anatomark.learning.network import Network, sigmoid, train_network
+from anatomark.learning.probe import Probe, Shaker, supply_from
+from anatomark.parts import stored
+
+_STARTS = ball_pattern(3)
+_VOTERS = np.random.default_rng(0).standard_normal((24, 3))
+_VOTERS = np.r_[_VOTERS, -_VOTERS]
+_VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
+TUNE = dict(hidden=(64, 48), deg=8, stretch=0.08, vote=0.2, near=0.1, side=5, batch=256)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A refined position, its rough standard `error` in mm, and how much the place looks like the landmark (0 to 1)."""
+
+    position: np.ndarray
+    error: float
+    likeness: float
+
+
+@stored("point-net")
+@dataclass(frozen=True, eq=False)
+class PointNet:
+    """From within `reach` mm, `network` votes for the landmark; it also says whether the landmark is that near."""
+
+    probe: Probe
+    network: Network
+    reach: float
+
+    def candidates(self, scan: Scan, around: np.ndarray, rotation: np.ndarray) -> Candidates:
+        """The distinct places that probes started near `around` walk to."""
+        centres = around + 0.7 * self.reach * _STARTS @ rotation.T
+        for _ in range(3):
+            centres, _, likeness = self._votes(scan, centres, rotation)
+        together = np.linalg.norm(centres[:, None] - centres, axis=-1) < self.reach / 5
+        likelihoods = likeness * np.sqrt(together.mean(axis=1)) * scan.grid.contains(centres)
+        order = np.argsort(-likelihoods, kind="stable")
+        distinct = order[~np.tril(together[order][:, order], -1).any(axis=1) & (likelihoods[order] > 0)]
+        return Candidates(centres[distinct], likelihoods[distinct])
+
+    def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray, rounds: int = 2) -> Estimate:
+        """Average the votes of probes scattered around `position`."""
+        for _ in range(rounds):
+            centres = position + TUNE["vote"] * self.reach * _VOTERS @ rotation.T
+            votes, errors, likeness = self._votes(scan, centres, rotation @ _VOTER_TURNS)
+            weights = (scan.grid.contains(centres) + 1e-3) / errors**2
+            weights /= weights.sum()
+            position = weights @ votes
+        scatter = weights @ np.sum((votes - position) ** 2, axis=1)
+        return Estimate(position, float(np.sqrt(scatter + weights @ errors**2)), float(weights @ likeness))
+
+    def _votes(self, scan: Scan, centres: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        outputs = self.network(self.probe.read(scan, centres, frames))
+        votes, errors = read_votes(outputs[:, None, :4], centres, frames, self.reach / 2)
+        return votes[:, 0], errors[:, 0], sigmoid(outputs[:, 4])
+
+
+def train_point_net(
+    examples: Sequence[LandmarkExample], index: int, scatter: float, samples: float, context: Context
+) -> PointNet:
+    """`scatter` is how far this landmark strays, in mm, from where the others would put it."""
+    rng = context.rng("point", index)
+    reach = max(float(np.clip(5 * scatter, context.extent / 20, context.extent / 6)), 5 * context.voxel)
+    ratio = reach / 2.5 / context.voxel
+    steps = context.voxel * np.geomspace(1, max(ratio, 4), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
+    probe = Probe((ball_pattern(TUNE["side"]),) * len(steps), tuple(steps.tolist()), outside=-0.25)
+
+    def draw(example: LandmarkExample, count: int) -> tuple[np.ndarray, np.ndarray]:
+        shaker, goal = Shaker(rng, example.scan, crop=0.3), example.positions[index]
+        centres = rng.normal(
+            np.nan_to_num(goal),
+            reach * rng.choice([TUNE["near"], 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]),
+        )
+        anywhere = (rng.random(count) < 0.06) | ~shaker.grid.contains(centres) | np.isnan(goal[0])
+        centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
+        frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
+        offsets = np.nan_to_num(vote_targets(goal, centres, frames, reach / 2)[:, 0], nan=100)
+        return probe.read(example.scan, centres, frames, shaker=shaker), offsets
+
+    def loss(outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        reaches = np.sqrt(np.einsum("ni,ni->n", offsets, offsets))[:, None] / 2
+        votes = vote_gradient(outputs[:, :4], offsets) * (reaches < 1.6)
+        return np.hstack([votes, sigmoid(outputs[:, 4:]) - np.clip(2.5 - 1.5 * reaches, 0, 1)])
+
+    present = [e for e in examples if e.present[index]]
+    # Scans without the landmark teach only what it is not, so a few turns are enough for them.
+    absent = [e for e in examples if e.missing[index]][: len(present)]
+    supply = supply_from(present * 4 + absent, draw, rng)
+    return PointNet(
+        probe, train_network(supply, loss, TUNE["hidden"], 5, samples * context.effort, rng, batch=TUNE["batch"]), reach
+    )

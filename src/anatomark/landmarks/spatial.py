@@ -1,0 +1,116 @@
+"""How the landmarks lie relative to each other, and the joint choice of one candidate for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from anatomark.geometry import Grid
+from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
+from anatomark.parts import stored
+
+_TAILS = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
+_UNDETECTED = 0.01  # the chance that a landmark in view has no right candidate
+
+
+@stored("spatial-model")
+@dataclass(frozen=True, eq=False)
+class SpatialModel:
+    """A Gaussian over all positions, in the anatomy's axes and up to a shift. Having axes, it tells left from right.
+
+    Its covariance is the low-rank part `modes` (k, landmarks, 3), plus a smooth field and independent noise in
+    proportion to each landmark's `scatter` in mm.
+    """
+
+    mean: np.ndarray
+    modes: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def learn(cls, examples: Sequence[LandmarkExample], voxel: float) -> "SpatialModel":
+        shapes = np.ma.masked_invalid([e.positions @ e.rotation for e in examples if e.present.any()])
+        mean = shapes.mean(axis=0)
+        for _ in range(30):
+            mean = (shapes - (shapes - mean).mean(axis=1, keepdims=True)).mean(axis=0)
+        mean = (mean - mean.mean(axis=0)).filled(0)
+        residuals = shapes - mean - (shapes - mean).mean(axis=1, keepdims=True)
+        counts = np.maximum(residuals[..., 0].count(axis=0), 1)
+        variances = (residuals**2).mean(axis=(0, 2)).filled(0)
+        scatter = np.sqrt((counts * variances + 3 * variances.mean()) / (counts + 2) + voxel**2)
+        scaled = (residuals / np.sqrt(counts)[:, None]).filled(0).reshape(len(shapes), -1)
+        _, singular, modes = np.linalg.svd(scaled, full_matrices=False)
+        kept = min(len(shapes) // 2, 20)
+        return cls(mean, (singular[:, None] * modes)[:kept].reshape(-1, *mean.shape), scatter)
+
+    def complete(self, positions: np.ndarray, rotation: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
+        """The likeliest position of every landmark, from those that are not NaN and their standard `errors`."""
+        return self._posterior(positions @ rotation, errors)[0].reshape(-1, 3) @ rotation.T
+
+    def choose(
+        self, candidates: Sequence[Candidates], location: Location, error: float, view: Grid
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest positions, and whether each is a candidate or only inferred, perhaps outside `view`.
+
+        `error` is the standard error of the `location`. Iterated conditional modes: each round applies the one change
+        that gains most, given the other choices.
+        """
+        rotation, count = location.rotation, len(self.mean)
+        mean, covariance = self._posterior(location.positions @ rotation, error + self.scatter)
+        places = [found.positions @ rotation for found in candidates]
+        choice = np.full(count, -1)
+        for round_ in range(2 * count + 2):
+            chosen = np.array([places[n][c] if c >= 0 else np.full(3, np.nan) for n, c in enumerate(choice)])
+            expected, spreads = _given_the_others(
+                mean, covariance + np.diag(np.repeat(self.scatter**2 / 10, 3)), chosen
+            )
+            outside = ndtr(-view.depth(expected @ rotation.T) / np.sqrt(np.trace(spreads, axis1=1, axis2=2) / 3))
+            best, gains = choice.copy(), np.zeros(count)
+            for n, precision in enumerate(np.linalg.inv(spreads)):
+                offsets = places[n] - expected[n]
+                distances = np.einsum("ci,ij,cj->c", offsets, precision, offsets)
+                scores = np.log(candidates[n].likelihoods + 1e-6) - (_TAILS + 3) / 2 * np.log1p(
+                    distances / (2 * _TAILS)
+                )
+                scores = np.r_[scores, np.log(_UNDETECTED + outside[n] / 2)]
+                best[n] = scores.argmax() if scores.argmax() < len(distances) else -1
+                gains[n] = scores.max() - scores[choice[n]]
+            if not gains.any():
+                break
+            # The first round starts from nothing, so it takes every landmark's best at once.
+            changed = slice(None) if round_ == 0 else gains.argmax()
+            choice[changed] = best[changed]
+        chosen = np.array([places[n][c] if c >= 0 else expected[n] for n, c in enumerate(choice)])
+        return chosen @ rotation.T, choice >= 0
+
+    def _posterior(self, observed: np.ndarray, errors: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and covariance of all coordinates, given noisy observations of some landmarks."""
+        gaps = np.linalg.norm(self.mean[:, None] - self.mean, axis=-1)
+        smooth = np.exp(-((gaps / (0.5 * gaps.max() + 1e-9)) ** 2))
+        shift = (100 * self.scatter.max()) ** 2
+        each_axis = np.outer(self.scatter, self.scatter) * (0.4 * smooth + 0.2 * np.eye(len(gaps))) + shift
+        modes = self.modes.reshape(-1, self.mean.size)
+        prior = np.kron(each_axis + 0.05**2 * self.mean @ self.mean.T, np.eye(3)) + 0.7 * modes.T @ modes
+        known = np.isfinite(observed).ravel()
+        mean = (self.mean + np.nanmean(observed - self.mean, axis=0)).ravel()
+        noise = np.diag(np.repeat(np.broadcast_to(errors, len(gaps)) ** 2, 3)[known])
+        gain = np.linalg.solve(prior[known][:, known] + noise, prior[known]).T
+        return mean + gain @ (observed.ravel() - mean)[known], prior - gain @ prior[known]
+
+
+def _given_the_others(mean: np.ndarray, covariance: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each landmark's mean and (3, 3) covariance, given the chosen positions of all the others."""
+    count, has = len(chosen), np.isfinite(chosen[:, 0])
+    known = np.repeat(has, 3)
+    precision = np.linalg.inv(covariance[known][:, known])
+    pull = precision @ (chosen.ravel() - mean)[known]
+    expected = (mean + covariance[:, known] @ pull).reshape(count, 3)
+    spreads = _diagonal_blocks(covariance - covariance[:, known] @ precision @ covariance[known])
+    spreads[has] = np.linalg.inv(_diagonal_blocks(precision))
+    expected[has] = chosen[has] - np.einsum("nij,nj->ni", spreads[has], pull.reshape(-1, 3))
+    return expected, spreads
+
+
+def _diagonal_blocks(matrix: np.ndarray) -> np.ndarray:
+    count = len(matrix) // 3
+    return matrix.reshape(count, 3, count, 3)[np.arange(count), :, np.arange(count)]
