@@ -116,17 +116,9 @@ def _find_series(paths: Iterable[Path]) -> list[Series]:
 def _read_file(path: Path) -> _File | None:
     """None for what is no part of a scan: reports, scouts, screenshots, segmentations, doses."""
     header = read_header(path)
-    kind = pydicom.uid.UID(header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or "")
-    if "Rows" not in header:
-        if not kind or "Image Storage" in kind.name:
-            raise EOFError("no image in it")
-        return None
-    image_type = str(header.get("ImageType", ""))
-    if header.get("Modality") in ("SEG", "RTDOSE") or header.get("SamplesPerPixel") != 1 or "LOCALIZER" in image_type:
-        return None
-    if "MOSAIC" in image_type:
-        raise AnatomarkError("it is a Siemens mosaic; convert the series to NIfTI, as with dcm2niix")
-    if not (frames := read_frames(path, header)):
+    frames = read_frames(path, header) if _is_scan(header) else []
+    if not frames:
+        _check_whole(path, header)
         return None
 
     def text(keyword: str) -> str:
@@ -140,6 +132,22 @@ def _read_file(path: Path) -> _File | None:
         phase,
         frames,
     )
+
+
+def _is_scan(header: pydicom.Dataset) -> bool:
+    image_type = str(header.get("ImageType", ""))
+    if "MOSAIC" in image_type:
+        raise AnatomarkError("it is a Siemens mosaic; convert the series to NIfTI, as with dcm2niix")
+    is_grey = "Rows" in header and header.get("SamplesPerPixel") == 1
+    return is_grey and header.get("Modality") not in ("SEG", "RTDOSE") and "LOCALIZER" not in image_type
+
+
+def _check_whole(path: Path, header: pydicom.Dataset) -> None:
+    """A slice that was cut short must not pass for some other kind of file."""
+    kind = pydicom.uid.UID(header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or "")
+    is_image = not header or not kind or "Image Storage" in kind.name
+    if is_image and "PixelData" not in pydicom.dcmread(path, defer_size=256, force=True):
+        raise EOFError("no image in it")
 
 
 def _stacks(files: list[_File]) -> Iterator[list[Frame]]:

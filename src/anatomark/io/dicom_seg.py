@@ -1,8 +1,11 @@
 """DICOM Segmentation objects."""
 
 import re
+import threading
+import warnings
 from collections.abc import Iterator
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,6 +26,52 @@ _COPIED = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
 )
+_COPIED_UIDS = ("StudyInstanceUID", "FrameOfReferenceUID")
+_QUIET = threading.Lock()  # the warning filters belong to all threads
+
+
+@dataclass(frozen=True, eq=False)
+class _Content:
+    """A file's frames, read once and only if a mask is asked for."""
+
+    path: Path
+    header: pydicom.Dataset
+    scan: Grid | None
+
+    def mask(self, number: int) -> Volume:
+        with reading(self.path):
+            kind, (grid, slice_of) = self.header.SegmentationType, self._placed
+            least = (int(self.header.MaximumFractionalValue) + 1) // 2 if kind == "FRACTIONAL" else 1
+            frames = [frame for frame in slice_of if kind == "LABELMAP" or self._owners[frame.index] == number]
+            array = np.zeros(grid.shape, bool, order="F")
+            for frame, pixels in zip(frames, self._pixels(frames) if frames else (), strict=True):
+                array[:, :, slice_of[frame]] |= pixels == number if kind == "LABELMAP" else pixels >= least
+            return Volume(array, grid)
+
+    @cached_property
+    def _placed(self) -> tuple[Grid, dict[Frame, int]]:
+        return _placed_frames(self.path, self.header, self.scan)
+
+    @cached_property
+    def _owners(self) -> list[int]:
+        return [group.ReferencedSegmentNumber for group in frame_groups(self.header, "SegmentIdentificationSequence")]
+
+    @cached_property
+    def _packed(self) -> np.ndarray:
+        if self.header.file_meta.TransferSyntaxUID.is_compressed:
+            raise AnatomarkError("its one-bit frames are compressed; export the segmentation uncompressed")
+        return np.frombuffer(pydicom.dcmread(self.path, force=True).PixelData, np.uint8)
+
+    def _pixels(self, frames: list[Frame]) -> Iterator[np.ndarray]:
+        if self.header.BitsAllocated != 1:
+            yield from read_pixels(frames)
+            return
+        # One-bit frames follow each other with no padding, so they need not start on a byte.
+        size = int(np.prod(frames[0].shape))
+        for frame in frames:
+            byte, bit = divmod(frame.index * size, 8)
+            bits = np.unpackbits(self._packed[byte : byte + size // 8 + 2], bitorder="little")
+            yield bits[bit : bit + size].reshape(frame.shape, order="F")
 
 
 def read_segments(path: Path, scan: Grid | None) -> list[Segment]:
@@ -32,20 +81,7 @@ def read_segments(path: Path, scan: Grid | None) -> list[Segment]:
         raise AnatomarkError("it holds contours (RTSTRUCT); convert them to a label map, as with SlicerRT")
     if header.get("Modality") != "SEG":
         return []
-    frames = cache(partial(_placed_frames, path, header, scan))
-    is_map = header.SegmentationType == "LABELMAP"
-    least = (int(header.MaximumFractionalValue) + 1) // 2 if header.SegmentationType == "FRACTIONAL" else 1
-
-    def mask(number: int) -> Volume:
-        with reading(path):
-            grid, slice_of = frames()
-            owners = frame_groups(header, "SegmentIdentificationSequence")
-            own = [frame for frame in slice_of if is_map or owners[frame.index].ReferencedSegmentNumber == number]
-            array = np.zeros(grid.shape, bool, order="F")
-            for frame, pixels in zip(own, _read_planes(own, header), strict=True):
-                array[:, :, slice_of[frame]] |= pixels == number if is_map else pixels >= least
-            return Volume(array, grid)
-
+    content = _Content(path, header, scan)
     segments = []
     for item in header.SegmentSequence:
         number = int(item.SegmentNumber)
@@ -53,7 +89,7 @@ def read_segments(path: Path, scan: Grid | None) -> list[Segment]:
         # Segment numbers must run 1, 2, 3, so an unnamed label's value is kept in its name.
         value = int(unnamed[1]) if (unnamed := re.fullmatch(r"Segment_(\d{1,9})", name)) else number
         if number:
-            segments.append(Segment(name, value, partial(mask, number)))
+            segments.append(Segment(name, value, partial(content.mask, number)))
     return segments
 
 
@@ -68,45 +104,56 @@ def write_labels(labels: LabelMap, names: dict[int, str], path: Path) -> None:
     except ImportError as error:
         raise AnatomarkError("writing DICOM SEG needs highdicom; run: pip install 'anatomark[dicom-seg]'") from error
 
+    with _QUIET, warnings.catch_warnings(action="ignore"):  # highdicom's warnings quote the patient's name
+        _segmentation(highdicom, labels, names).save_as(path)
+
+
+def _segmentation(highdicom: Any, labels: LabelMap, names: dict[int, str]) -> pydicom.Dataset:
     frames = labels.source.frames
-    sources = [_source_header(file) for file in dict.fromkeys(frame.path for frame in frames)]
+    sources = _source_headers(list(dict.fromkeys(frame.path for frame in frames)), labels.grid)
     if len(sources) not in (1, len(frames)):
         raise AnatomarkError("DICOM SEG cannot refer to a series of several multi-frame files; write .seg.nrrd")
-    planes = np.zeros(labels.grid.shape[::-1], np.min_scalar_type(len(names)))
+    numbers = np.zeros(labels.grid.shape[::-1], np.min_scalar_type(len(names)))
     for k, frame in enumerate(frames):
-        plane = labels.array[:, :, k].T
-        planes[frame.index if len(sources) == 1 else k][plane != 0] = (
-            np.searchsorted(list(names), plane[plane != 0]) + 1
+        values, plane = labels.array[:, :, k].T, numbers[frame.index if len(sources) == 1 else k]
+        plane[values != 0] = np.searchsorted(list(names), values[values != 0]) + 1
+    try:
+        return highdicom.seg.Segmentation(
+            sources,
+            numbers,
+            "BINARY",
+            [_describe(highdicom, number, name) for number, name in enumerate(names.values(), 1)],
+            series_instance_uid=highdicom.UID(),
+            series_number=1000,
+            sop_instance_uid=highdicom.UID(),
+            instance_number=1,
+            manufacturer="anatomark",
+            manufacturer_model_name="anatomark",
+            software_versions=version("anatomark"),
+            device_serial_number="0",
+            series_description="anatomark segmentation",
         )
-    segmentation = highdicom.seg.Segmentation(
-        sources,
-        planes,
-        "BINARY",
-        [_describe(highdicom, number, name) for number, name in enumerate(names.values(), 1)],
-        series_instance_uid=highdicom.UID(),
-        series_number=1000,
-        sop_instance_uid=highdicom.UID(),
-        instance_number=1,
-        manufacturer="anatomark",
-        manufacturer_model_name="anatomark",
-        software_versions=version("anatomark"),
-        device_serial_number="0",
-        series_description="anatomark segmentation",
-        omit_empty_frames=bool(planes.any()),
-    )
-    segmentation.SpecificCharacterSet = "ISO_IR 192"  # UTF-8
-    segmentation.save_as(path)
+    except (ValueError, AttributeError, KeyError, TypeError) as error:  # its message may quote a patient's details
+        raise AnatomarkError(f"{frames[0].path}: its tags are unfit for a DICOM SEG; write .seg.nrrd") from error
 
 
-def _source_header(path: Path) -> pydicom.Dataset:
-    with reading(path):
-        header = read_header(path)
-        header.decode()
-        if lacking := [keyword for keyword in ("FrameOfReferenceUID", "StudyInstanceUID") if not header.get(keyword)]:
-            raise AnatomarkError(f"it has no {lacking[0]} for a DICOM SEG to refer to; write .seg.nrrd")
-    for keyword in _COPIED:
-        header.setdefault(keyword, "")
-    return header
+def _source_headers(paths: list[Path], grid: Grid) -> list[pydicom.Dataset]:
+    stand_ins = dict.fromkeys(_COPIED, "") | {keyword: pydicom.uid.generate_uid() for keyword in _COPIED_UIDS}
+    stand_ins["SliceThickness"] = f"{grid.spacing[2]:.6g}"
+    headers = []
+    for path in paths:
+        with reading(path):
+            headers.append(header := read_header(path))
+            header.decode()
+        for keyword, value in stand_ins.items():
+            setattr(header, keyword, header.get(keyword) or value)
+        header.SpecificCharacterSet = "ISO_IR 192"  # UTF-8, which the segmentation takes over
+        if groups := header.get("PerFrameFunctionalGroupsSequence"):  # highdicom looks for these in the shared group
+            header.SharedFunctionalGroupsSequence = header.get("SharedFunctionalGroupsSequence") or [pydicom.Dataset()]
+            for keyword in ("PixelMeasuresSequence", "PlaneOrientationSequence"):
+                if keyword in groups[0]:
+                    header.SharedFunctionalGroupsSequence[0].add(groups[0][keyword])
+    return headers
 
 
 def _describe(highdicom: Any, number: int, name: str) -> Any:
@@ -115,23 +162,6 @@ def _describe(highdicom: Any, number: int, name: str) -> Any:
     algorithm = highdicom.AlgorithmIdentificationSequence("anatomark", family, version("anatomark"))
     label = re.sub(r"[\\\x00-\x1f]", " ", name)[:64]  # all that a DICOM long string takes
     return highdicom.seg.SegmentDescription(number, label, tissue, tissue, "AUTOMATIC", algorithm)
-
-
-def _read_planes(frames: list[Frame], header: pydicom.Dataset) -> Iterator[np.ndarray]:
-    if not frames:
-        return
-    if header.BitsAllocated != 1:
-        yield from read_pixels(frames)
-        return
-    if frames[0].syntax.is_compressed:
-        raise AnatomarkError("its one-bit frames are compressed; export the segmentation uncompressed")
-    # One-bit frames follow each other with no padding, so most need not start on a byte.
-    packed = np.frombuffer(pydicom.dcmread(frames[0].path, force=True, specific_tags=["PixelData"]).PixelData, np.uint8)
-    size = int(np.prod(frames[0].shape))
-    for frame in frames:
-        byte, bit = divmod(frame.index * size, 8)
-        bits = np.unpackbits(packed[byte : byte + size // 8 + 2], bitorder="little")
-        yield bits[bit : bit + size].reshape(frame.shape, order="F")
 
 
 def _placed_frames(path: Path, header: pydicom.Dataset, scan: Grid | None) -> tuple[Grid, dict[Frame, int]]:

@@ -16,7 +16,8 @@ from anatomark.io.folders import DICOM_SUFFIXES, dicom_files, ending, is_dicom, 
 
 # Each format's module is imported on first use, since the library behind it is slow to load.
 _FORMATS = {".nii.gz": "nifti", ".nii": "nifti", ".nrrd": "itk", ".nhdr": "itk", ".mha": "itk", ".mhd": "itk"}
-_CASE_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", *_FORMATS, *DICOM_SUFFIXES)
+_SEGMENTATION_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm")
+_CASE_SUFFIXES = (*_SEGMENTATION_SUFFIXES, *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 
@@ -97,7 +98,7 @@ def case_name(path: str | Path) -> str:
 
 
 def is_volume(path: str | Path) -> bool:
-    """Whether `path` is a volume file, or a folder with DICOM files at any depth. Only names and first bytes are read."""
+    """Whether `path` is a volume file, or a folder with DICOM files at any depth, going by names and first bytes."""
     path = Path(path)
     if path.is_dir():
         return any(dicom_files(path, nested=True))
@@ -135,7 +136,9 @@ def format_of(path: str | Path) -> str:
 
 def _is_scan_of_its_own(entry: Path) -> bool:
     try:
-        return is_volume(entry) if entry.is_dir() else ending(entry, _FORMATS) is not None
+        if entry.is_dir():
+            return is_volume(entry)
+        return ending(entry, _FORMATS) is not None and not ending(entry, _SEGMENTATION_SUFFIXES)
     except PermissionError:
         return True
 

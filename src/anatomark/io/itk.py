@@ -1,6 +1,9 @@
 """NRRD and MetaImage files, and images in memory, through SimpleITK."""
 
+import math
+import os
 import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Volume
 from anatomark.io import limits, voxels
 
+_BEST_COMPRESSION = 1032  # of gzip
 _MILLIMETRES = {
     **dict.fromkeys(("", "mm", "millimeter", "millimetre"), 1.0),
     **dict.fromkeys(("um", "µm", "μm", "micron", "micrometer", "micrometre"), 1e-3),
@@ -45,7 +49,13 @@ def read_grid(path: Path, *, layered: bool = False) -> Grid:
 def read_layers(path: Path) -> list[Volume]:
     """One volume for each value that a voxel holds."""
     grid = read_grid(path, layered=True)
-    array = np.asarray(_Buffer(read_header(path).Execute()))
+    header = read_header(path)
+    claimed = math.prod(grid.shape) * header.GetNumberOfComponents()
+    if path.suffix.lower() in (".nrrd", ".mha") and claimed > _BEST_COMPRESSION * path.stat().st_size:
+        raise EOFError("fewer voxels than its header claims")  # ITK would fill the memory before it found out
+    if not _is_nrrd(path):
+        _check_compressed_metaimage(path, claimed)
+    array = np.asarray(_Buffer(header.Execute()))
     voxels.check_real(array.dtype)
     return [Volume(layer, grid) for layer in array.reshape(*grid.shape[::-1], -1).T]
 
@@ -84,6 +94,23 @@ def _grid(image: sitk.Image | sitk.ImageFileReader, channels: int, unit: float) 
     shape = voxels.spatial_shape((*size, channels) if channels > 1 and len(size) > 2 else size)
     axes = np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing()
     return Grid.from_axes(shape, unit * axes[:3, :3], unit * np.array(image.GetOrigin()[:3]))
+
+
+def _check_compressed_metaimage(path: Path, count: int) -> None:
+    """Where inflating fails, ITK hands back whatever was in memory. So the stream is tried here first."""
+    with path.open("rb") as file:
+        start = file.read(2**20)
+    last = re.search(rb"^ElementDataFile *= *(.*?)\s*?\n", start, re.MULTILINE)
+    if not last or not re.search(rb"^CompressedData *= *[Tt1]", start[: last.start()], re.MULTILINE):
+        return
+    is_local = last[1].upper() == b"LOCAL"
+    inflater, size = zlib.decompressobj(zlib.MAX_WBITS | 32), 0
+    with (path if is_local else path.parent / os.fsdecode(last[1])).open("rb") as file:
+        file.seek(last.end() if is_local else 0)
+        while not inflater.eof and size <= 8 * count and (chunk := file.read(2**15)):
+            size += len(inflater.decompress(chunk))
+    if not inflater.eof or not size or size % count:
+        raise EOFError("its compressed voxels do not fit its header")
 
 
 def _nrrd_unit(path: Path) -> float:

@@ -37,10 +37,11 @@ def read_labels(
         array = segments.whole_numbers(volume.array)
         if structures is not None:
             wanted = segments.chosen(names, structures)
-            array, names = array * np.isin(array, list(wanted)), {v: names[v] for v in names if v in wanted}
+            segments.keep_only(array, wanted)
+            names = {value: name for value, name in names.items() if value in wanted}
         if grid is None:
             return LabelMap(array, volume.grid, volume.source, names)
-        return LabelMap(segments.on_grid(Volume(array, volume.grid), grid, "label {}".format), grid, names=names)
+        return LabelMap(segments.on_grid(Volume(array, volume.grid), grid, names), grid, names=names)
 
 
 def label_names(path: str | Path) -> dict[int, str]:

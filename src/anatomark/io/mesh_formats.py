@@ -17,7 +17,7 @@ _VTK_TYPES = {
     **{b"vtktypeint32": ">i4", b"vtktypeint64": ">i8", b"unsigned_char": "u1", b"char": "i1", b"unsigned_int": ">u4"},
 }
 _VTK_SECTION = re.compile(
-    rb"^[ \t]*(POINTS|POLYGONS|TRIANGLE_STRIPS|VERTICES|LINES|OFFSETS|CONNECTIVITY)[ \t]+([^\n]*)\n", re.MULTILINE
+    rb"^[ \t]*(POINTS|POLYGONS|TRIANGLE_STRIPS|VERTICES|LINES|OFFSETS|CONNECTIVITY|\w{4,5}_DATA)[ \t]([^\n]*)\n", re.M
 )
 
 
@@ -103,7 +103,7 @@ class _VtkBody:
     def section(self) -> tuple[bytes, list[bytes]] | None:
         """The keyword and arguments of the next section about geometry."""
         found = _VTK_SECTION.search(self.data, self.position)
-        if found is None:
+        if found is None or found[1].endswith(b"_DATA"):
             return None
         self.position = found.end()
         return found[1], found[2].split()

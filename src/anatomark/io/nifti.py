@@ -152,6 +152,7 @@ def _header_for(volume: Volume) -> Any:
     header.set_sform(voxels.RAS_TO_LPS @ grid.index_to_world, code="scanner")
     # Keeping the slices' plane and stacking along its normal is how ITK squares a tilted series too.
     rotation, triangle = np.linalg.qr(grid.axes)
-    squared = Grid.from_axes(grid.shape, rotation * np.sign(np.diag(triangle)) * grid.spacing, grid.to_world([0, 0, 0]))
+    axes = rotation * np.sign(np.diag(triangle)) * grid.spacing
+    squared = Grid.from_axes(grid.shape, axes, grid.index_to_world[:3, 3])
     header.set_qform(voxels.RAS_TO_LPS @ squared.index_to_world, code="scanner")
     return header

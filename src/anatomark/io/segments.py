@@ -48,7 +48,7 @@ def whole_numbers(array: np.ndarray) -> np.ndarray:
 
 def bounding_box(array: np.ndarray) -> tuple[slice, ...] | None:
     """The smallest box around the values other than zero, or None if there are none."""
-    plane = array.any(axis=2)
+    plane = np.asarray(array.any(axis=2))
     if not plane.any():
         return None
     used = map(np.flatnonzero, (plane.any(axis=1), plane.any(axis=0), array.any(axis=(0, 1))))
@@ -66,12 +66,20 @@ def count_values(array: np.ndarray) -> Counter[int]:
     return counts
 
 
-def on_grid(labels: Volume, grid: Grid, describe: Callable[[int], str]) -> np.ndarray:
-    """The label nearest to each voxel of `grid`. `describe` names a value in the message if it would be lost."""
+def keep_only(array: np.ndarray, values: Collection[int]) -> None:
+    """Set every other label to zero, in place."""
+    for slab in voxels.slabs(array.shape):
+        part = array[:, :, slab].T
+        labelled = part != 0
+        part[labelled] *= np.isin(part[labelled], list(values))
+
+
+def on_grid(labels: Volume, grid: Grid, names: Mapping[int, str]) -> np.ndarray:
+    """The label nearest to each voxel of `grid`. It is an error if a structure would be lost."""
     if labels.grid.matches(grid):
         return labels.array
     array = np.zeros(grid.shape, labels.array.dtype, order="F")
-    if placed := _place(labels, grid, describe):
+    if placed := _place(labels, grid, names):
         array[placed[0]] = placed[1]
     return array
 
@@ -89,6 +97,8 @@ def chosen(names: Mapping[int, str], structures: Collection[str | int]) -> set[i
     """The values that `structures` stands for, by name or by value."""
     keys = {_key(structure) for structure in structures if isinstance(structure, str)}
     named = {value for value, name in names.items() if _key(name) in keys}
+    if unknown := keys - {_key(names[value]) for value in named}:
+        raise AnatomarkError(f"no structure is called {min(unknown)!r}; the names are {list(names.values())}")
     return named | {int(structure) for structure in structures if not isinstance(structure, str)}
 
 
@@ -106,9 +116,9 @@ def merge(
     array = np.zeros(grid.shape, np.min_scalar_type(max(known, default=0)), order="F")
     sizes: Counter[int] = Counter()
     for segment, value in zip(segments, values, strict=True):
-        if wanted is not None and value not in wanted and not chosen({1: segment.name}, _texts(structures)):
+        if wanted is not None and value not in wanted:
             continue
-        placed = _place(segment.mask(), grid, lambda _, name=segment.name: repr(name))  # type: ignore[misc]
+        placed = _place(segment.mask(), grid, {1: segment.name})
         if placed is None:
             continue
         if value is None:
@@ -120,8 +130,8 @@ def merge(
     return LabelMap(array, grid, names={v: name for v, name in known.items() if wanted is None or v in wanted})
 
 
-def _texts(structures: Collection[str | int] | None) -> list[str]:
-    return [structure for structure in structures or () if isinstance(structure, str)]
+def _describe(value: int, names: Mapping[int, str]) -> str:
+    return repr(names[value]) if value in names else f"label {value}"
 
 
 def _key(name: str) -> str:
@@ -156,7 +166,7 @@ def _paint(region: np.ndarray, mask: np.ndarray, value: int, sizes: Counter[int]
     np.copyto(region, region.dtype.type(value), where=mask)
 
 
-def _place(labels: Volume, grid: Grid, describe: Callable[[int], str]) -> tuple[tuple[slice, ...], np.ndarray] | None:
+def _place(labels: Volume, grid: Grid, names: Mapping[int, str]) -> tuple[tuple[slice, ...], np.ndarray] | None:
     """The box of `grid` that the labels reach and their values in it, or None if nothing is labelled."""
     box = bounding_box(labels.array)
     if box is None:
@@ -166,14 +176,14 @@ def _place(labels: Volume, grid: Grid, describe: Callable[[int], str]) -> tuple[
     _check_header_kept(labels.grid, grid)
     labels = labels.cropped(box)
     counts = count_values(labels.array)
-    _check_inside(labels, grid, counts, describe)
+    _check_inside(labels, grid, counts, names)
     corners = grid.to_index(labels.grid.corners)
     low = np.clip(np.floor(corners.min(axis=0)), 0, np.array(grid.shape) - 1).astype(int)
     high = np.clip(np.ceil(corners.max(axis=0)) + 1, low + 1, grid.shape).astype(int)
     box = tuple(map(slice, low, high))
     array = _nearest(labels, grid.cropped(box))
     if lost := counts.keys() - count_values(array).keys():
-        raise AnatomarkError(f"{describe(min(lost))} falls between the scan's voxels; draw it on the scan's own grid")
+        raise AnatomarkError(f"{_describe(min(lost), names)} falls between the scan's voxels; draw it on their grid")
     return box, array
 
 
@@ -188,7 +198,7 @@ def _check_header_kept(own: Grid, grid: Grid) -> None:
         )
 
 
-def _check_inside(labels: Volume, grid: Grid, counts: Counter[int], describe: Callable[[int], str]) -> None:
+def _check_inside(labels: Volume, grid: Grid, counts: Counter[int], names: Mapping[int, str]) -> None:
     if grid.depth(labels.grid.corners).min() > -0.5 * labels.grid.spacing.min():
         return
     outside: Counter[int] = Counter()
@@ -200,7 +210,7 @@ def _check_inside(labels: Volume, grid: Grid, counts: Counter[int], describe: Ca
     for value, count in sorted(outside.items()):
         if count > _MOST_OUTSIDE * counts[value]:
             raise AnatomarkError(
-                f"{count / counts[value]:.0%} of {describe(value)} lies outside its scan; "
+                f"{count / counts[value]:.0%} of {_describe(value, names)} lies outside its scan; "
                 "check that the two belong together and share a frame, or crop the labels to the scan"
             )
 

@@ -1,0 +1,179 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import uid
+from volume_files import assert_same_voxels, damaged, random_grid, refusal, seeds, write_series
+
+from anatomark.geometry import Grid
+from anatomark.io.images import read_grid, read_volume
+
+GRID = Grid((5, 4, 6), np.diag([0.7, 0.9, 2.0, 1.0]))
+ARRAY = np.arange(120, dtype=np.int16).reshape(GRID.shape)
+
+
+@settings(max_examples=15)
+@given(seeds, st.sampled_from([0, 0.3]))
+def test_a_series_in_any_pose_and_tilt(tmp_path_factory, seed, shear):
+    folder, grid = tmp_path_factory.mktemp("series"), random_grid(seed, shear=shear)
+    stored = np.random.default_rng(seed).integers(0, 4096, grid.shape).astype(np.uint16)
+    write_series(folder, stored, grid, RescaleSlope=1, RescaleIntercept=-1024)
+    volume = read_volume(folder)
+    assert_same_voxels(volume, stored.astype(int) - 1024, grid)
+    assert volume.array.dtype == np.int16 and read_grid(folder).matches(volume.grid)
+
+
+def stated_planes(path):
+    """Each frame's position, orientation, pixel spacing and values, straight from its tags."""
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        top = pydicom.dcmread(file)
+        if path.is_dir():
+            values = pydicom.pixels.apply_rescale(top.pixel_array, top)
+            yield top.ImagePositionPatient, top.ImageOrientationPatient, top.PixelSpacing, values
+            continue
+        for own, values in zip(top.PerFrameFunctionalGroupsSequence, top.pixel_array, strict=True):
+            group = own if "PlaneOrientationSequence" in own else top.SharedFunctionalGroupsSequence[0]
+            cosines, spacing = group.PlaneOrientationSequence[0], group.PixelMeasuresSequence[0].PixelSpacing
+            yield own.PlanePositionSequence[0].ImagePositionPatient, cosines.ImageOrientationPatient, spacing, values
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["gantry_tilt_phantom", "oblique_anisotropic", "multiframe_siemens_enhanced.dcm", "multiframe_hyperfine.dcm"],
+)
+def test_real_slices_lie_where_their_tags_say(shared, name):
+    path = shared / "formats/dicom" / name
+    volume, seen = read_volume(path), set()
+    for position, cosines, spacing, values in stated_planes(path):
+        k = round(volume.grid.to_index(np.array(position, float))[2])
+        row, column = values.shape[0] - 1, values.shape[1] - 1
+        far = (
+            np.array(position) + np.array(cosines[:3]) * spacing[1] * column + np.array(cosines[3:]) * spacing[0] * row
+        )
+        np.testing.assert_allclose(volume.grid.to_world([[0, 0, k], [column, row, k]]), [position, far], atol=0.005)
+        np.testing.assert_allclose(volume.array[:, :, k].T, values, rtol=1e-6)
+        seen.add(k)
+    assert seen == set(range(volume.grid.shape[2]))
+
+
+def test_real_uneven_slices_are_refused(shared):
+    assert "1.25 to 202.5 mm" in refusal(read_volume, shared / "formats/dicom/uneven_slices")
+
+
+@pytest.mark.parametrize("kind", ["RLE", "jp2klossless", "jpeg_ls_lossless", "bigendian", "implicit"])
+def test_encodings_from_other_programs(tmp_path, kind):
+    examples = Path(pydicom.__file__).parent / "data/test_files"
+    dataset = pydicom.dcmread(examples / f"MR_small_{kind}.dcm")
+    for k in range(2):
+        dataset.update({"ImagePositionPatient": [0, 0, k], "RescaleSlope": k + 1, "RescaleIntercept": -5})
+        dataset.save_as(tmp_path / str(k))
+    plain = pydicom.dcmread(examples / "MR_small.dcm").pixel_array.T
+    np.testing.assert_array_equal(read_volume(tmp_path).array, plain[:, :, None] * [1, 2] - 5)
+
+
+def test_lossless_jpeg(tmp_path):
+    array = np.random.default_rng(0).integers(-1024, 3000, (16, 12, 2)).astype(np.int16)
+    for k, path in enumerate(write_series(tmp_path, array, GRID)):
+        sitk.WriteImage(sitk.GetImageFromArray(array[:, :, k].T), path.with_suffix(".dcm"), True, compressor="JPEG")
+        dataset, packed = pydicom.dcmread(path), pydicom.dcmread(path.with_suffix(".dcm"))
+        assert packed.file_meta.TransferSyntaxUID == uid.JPEGLosslessSV1
+        dataset.file_meta.TransferSyntaxUID, dataset["PixelData"] = uid.JPEGLosslessSV1, packed["PixelData"]
+        dataset.save_as(path)
+        path.with_suffix(".dcm").unlink()
+    np.testing.assert_array_equal(read_volume(tmp_path).array, array)
+
+
+def test_deflated_files_and_files_without_a_preamble(tmp_path):
+    first, second, *_ = write_series(tmp_path, ARRAY, GRID)
+    dataset = pydicom.dcmread(first)
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(first)
+    bare = pydicom.Dataset(pydicom.dcmread(second))
+    bare.SpecificCharacterSet = "ISO_IR 100"
+    bare.save_as(second, implicit_vr=True)
+    assert b"DICM" not in second.read_bytes()
+    assert_same_voxels(read_volume(tmp_path), ARRAY, GRID)
+
+
+def test_each_slice_has_its_own_scale(tmp_path):
+    write_series(tmp_path, ARRAY, GRID, each=lambda k: {"RescaleSlope": 1 + k / 4, "RescaleIntercept": 0})
+    assert_same_voxels(read_volume(tmp_path), ARRAY * (1 + np.arange(6) / 4), GRID)
+
+
+def test_scouts_copies_and_other_files_are_passed_over(tmp_path):
+    paths = write_series(tmp_path, ARRAY, GRID, each=lambda k: {"AcquisitionNumber": k // 2})
+    write_series(tmp_path, ARRAY, random_grid(0), prefix="scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    write_series(tmp_path, ARRAY[:, :, :1], random_grid(1), prefix="overview")
+    shutil.copy(paths[2], tmp_path / "copy of slice")
+    (tmp_path / "README").write_text("exported")
+    assert_same_voxels(read_volume(tmp_path), ARRAY, GRID)
+
+
+def test_several_series_need_a_choice(tmp_path):
+    write_series(tmp_path, ARRAY, GRID)
+    tags = {"SeriesInstanceUID": "2.25.9", "SeriesNumber": 10, "SeriesDescription": "venous"}
+    write_series(tmp_path, ARRAY + 1, GRID, prefix="b", **tags)
+    assert "2 (6 slices), 10 (6 slices)" in refusal(read_volume, tmp_path)
+    assert "no series 3" in refusal(lambda path: read_volume(path, series=3), tmp_path)
+    for choice in tags.values():
+        assert_same_voxels(read_volume(tmp_path, series=choice), ARRAY + 1, GRID)
+
+
+def test_phases_of_one_series_need_a_choice(tmp_path):
+    write_series(tmp_path, ARRAY, GRID, AcquisitionNumber=1)
+    write_series(tmp_path, ARRAY + 1, GRID, prefix="b", AcquisitionNumber=2)
+    assert "2.1 (6 slices), 2.2 (6 slices)" in refusal(read_volume, tmp_path)
+    assert_same_voxels(read_volume(tmp_path, series="2.2"), ARRAY + 1, GRID)
+    write_series(tmp_path, ARRAY + 1, GRID, prefix="b", AcquisitionNumber=1)
+    assert "in one place" in refusal(read_volume, tmp_path)
+
+
+def test_positions_rounded_to_one_decimal(tmp_path):
+    write_series(tmp_path, ARRAY, GRID, each=lambda k: {"ImagePositionPatient": [0, 0, round(0.625 * k, 1)]})
+    assert read_grid(tmp_path).spacing[2] == pytest.approx(0.625, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [
+        ({"ImagePositionPatient": [0, 0, 4.5]}, "unevenly"),
+        ({"ImagePositionPatient": [3, 0, 4]}, "sideways"),
+        ({"ImageOrientationPatient": [1, 0, 0, 0.5, 1, 0]}, "perpendicular"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "MOSAIC"]}, "mosaic"),
+        ({"Rows": 65535, "Columns": 65535, "NumberOfFrames": 9}, "above the limit"),
+    ],
+)
+def test_one_odd_slice(tmp_path, tags, cause):
+    write_series(tmp_path, ARRAY, GRID, each=lambda k: tags if k == 2 else {})
+    assert cause in refusal(read_volume, tmp_path)
+
+
+def test_a_missing_or_lone_slice(tmp_path):
+    paths = write_series(tmp_path, ARRAY, GRID)
+    paths[3].unlink()
+    assert f"{paths[2].name} and {paths[4].name}" in refusal(read_volume, tmp_path)
+    assert "one slice" in refusal(read_volume, paths[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_last_slice_that_is_cut_short_is_never_dropped(tmp_path):
+    last = write_series(tmp_path, ARRAY[:, :, :3], GRID)[-1]
+    whole = last.read_bytes()
+    for size in range(132, len(whole), 7):
+        last.write_bytes(whole[:size])
+        assert refusal(read_volume, tmp_path), size
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damage_is_read_or_refused_in_one_line(tmp_path):
+    path = write_series(tmp_path, ARRAY[:, :, :2], GRID)[0]
+    whole, messages = path.read_bytes(), []
+    for seed in range(60):
+        path.write_bytes(damaged(whole, seed))
+        messages.append(refusal(read_volume, tmp_path) or "")
+    assert sum(map(bool, messages)) > 20 and not any("PRIVATE" in message for message in messages)
