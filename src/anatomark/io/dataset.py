@@ -16,7 +16,7 @@ from anatomark.io.blame import reading
 from anatomark.io.cases import Case, Dataset
 from anatomark.io.landmarks import files
 from anatomark.io.landmarks.matching import match_names
-from anatomark.io.landmarks.points import parse_frame, parse_unit
+from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.meshes import MESH_SUFFIXES
 from anatomark.io.problems import Problems
 from anatomark.io.tables import parse_json, read_text
@@ -30,11 +30,16 @@ _MOST_SUGGESTIONS = 20  # each compares a name with all others
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """As much of a data set as can be opened, what kept the rest out, and the `points` as their files give them."""
+    """As much of a data set as can be opened, and what kept the rest out.
 
+    `points` has each case's landmarks as its file gives them but in the data set's order, with no label where the file
+    leaves one out. `predicted` says that the folder was written by `predict`.
+    """
+
+    root: Path
     dataset: Dataset
     problems: Problems
-    points: annotations.Found
+    points: dict[str, PointList]
     description: layouts.Description
     predicted: bool
 
@@ -108,7 +113,7 @@ def survey(
     if not structures:
         structures = dict(enumerate(sorted({name for paths in mesh_paths.values() for name in paths}), 1))
     points = {case: points[case] for case in names if case in points}
-    landmark_names, landmarks = _landmarks(points, labels | scans, frame, unit, problems)
+    landmark_names, landmarks, ordered = _landmarks(points, labels | scans, frame, unit, problems)
     groups = {}
     if path := layouts.part(root, "cases.csv"):
         with problems.catching(path):
@@ -128,7 +133,7 @@ def survey(
         for name in names
     )
     dataset = Dataset(cases, structures, landmark_names, description.modality(chosen))
-    return Survey(dataset, problems, points, description, predicted)
+    return Survey(root, dataset, problems, ordered, description, predicted)
 
 
 def _entries(folder: Path | None, wanted: Callable[[Path], bool]) -> list[tuple[str, Path]]:
@@ -196,9 +201,9 @@ def _nnlandmark_points(
 
 def _landmarks(
     found: annotations.Found, volumes: Mapping[str, Path], frame: str | None, unit: str | None, problems: Problems
-) -> tuple[tuple[str, ...], dict[str, Landmarks]]:
+) -> tuple[tuple[str, ...], dict[str, Landmarks], dict[str, PointList]]:
     matching = match_names({case: points.labels for case, (_, points) in found.items()})
-    landmarks = {}
+    landmarks, ordered = {}, {}
     for case, (path, points) in found.items():
         where = "" if files.landmark_case(path) == case else f"in the case {case!r}, "
         if case in matching.refused:
@@ -210,4 +215,5 @@ def _landmarks(
         with problems.catching(path):
             grid = images.read_grid(volumes[case]) if points.needs_image(frame) and case in volumes else None
             landmarks[case] = matching.apply(case, points.to_landmarks(grid, frame, unit))
-    return matching.names, landmarks
+            ordered[case] = matching.arrange(case, points.stating(frame, unit))
+    return matching.names, landmarks, ordered

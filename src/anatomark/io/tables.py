@@ -109,7 +109,7 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
 def parse_table(text: str, is_header: Callable[[list[str]], bool]) -> Table | None:
     """The table under the first row that `is_header` accepts, split at tabs, semicolons or commas; None without one."""
     for delimiter in "\t;,":
-        rows, above = split_rows(text, delimiter), []
+        rows, above = split_rows(text, delimiter), list[str]()
         for _, (_, cells) in zip(range(_HEADER_WITHIN), rows, strict=False):
             if is_header(cells):
                 body = [_fitted(row, cells) for row in rows if row[1] != cells]

@@ -95,7 +95,7 @@ def read_landmarks(
 def read_cohort(
     path: str | Path, *, images: Mapping[str, Grid] | None = None, frame: str | None = None, unit: str | None = None
 ) -> dict[str, Landmarks]:
-    """Every case in a table or a TPS file, as `read_landmarks` reads one. Without a case's name, the file's stands in."""
+    """Every case in a table or a TPS file, as `read_landmarks` reads one. An unnamed case takes the file's name."""
     path = Path(path)
     cohort = {case or landmark_case(path): points for case, points in read_points(path).items()}
     with reading(path):

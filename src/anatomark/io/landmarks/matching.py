@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anatomark.geometry import Landmarks
-from anatomark.io.landmarks.points import unique_names
+from anatomark.io.landmarks.points import PointList, unique_names
 
 _NUMBERED = re.compile(r"(.*)-(\d{1,9})", re.DOTALL)  # Slicer's labels: the list's name and a counter
 _SLICER_LIST = re.compile(r"(?:F|MarkupsFiducial|PointList)(?:_\d+)*")
@@ -30,6 +30,12 @@ class Matching:
     def apply(self, case: str, landmarks: Landmarks) -> Landmarks:
         """The case's landmarks under the cohort's names and in its order."""
         return Landmarks(self.own[case], landmarks.positions, landmarks.status).select(self.names)
+
+    def arrange(self, case: str, points: PointList) -> PointList:
+        """As `apply`, for a file's own numbers. A landmark that the file leaves out has no label."""
+        numbers, own = self.apply(case, Landmarks(points.labels, points.numbers, points.status)), set(self.own[case])
+        labels = tuple(name if name in own else "" for name in self.names)
+        return replace(points, labels=labels, numbers=numbers.positions, status=numbers.status)
 
 
 def match_names(labels: Mapping[str, Sequence[str]]) -> Matching:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,12 +76,17 @@ class PointList:
                 )
         return cls(tuple(label.strip() for label in labels), array, states, frame, unit, axes)
 
+    def stating(self, frame: str | None, unit: str | None) -> "PointList":
+        """`frame` and `unit` stand in for what the file leaves unsaid; they never overrule it."""
+        frame, unit = frame and parse_frame(frame), unit and parse_unit(unit)
+        return replace(self, frame=self.frame or frame, unit=self.unit or unit)
+
     def needs_image(self, frame: str | None) -> bool:
-        return (self.frame or (frame and parse_frame(frame))) == "voxel"
+        return self.stating(frame, None).frame == "voxel"
 
     def to_landmarks(self, image: Grid | None, frame: str | None, unit: str | None) -> Landmarks:
-        """`frame` and `unit` stand in for what the file leaves unsaid; they never overrule it."""
-        frame, unit = self.frame or (frame and parse_frame(frame)), self.unit or (unit and parse_unit(unit))
+        stated = self.stating(frame, unit)
+        frame, unit = stated.frame, stated.unit
         if frame == "voxel":
             if image is None:
                 raise AnatomarkError("it holds voxel indices; give the scan that they index with --image")

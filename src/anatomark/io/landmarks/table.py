@@ -12,8 +12,8 @@ from anatomark.io.landmarks.slicer import POSITION_STATUS
 from anatomark.io.tables import Row, Table, column_key, is_number, parse_numbers, parse_table, split_rows
 
 HEADER = ("landmark", "status", "x_lps_mm", "y_lps_mm", "z_lps_mm")
-CASE_COLUMNS = ("case", "case_id", "case_name", "specimen", "specimen_id", "subject", "subject_id", "scan", "image")
-CASE_COLUMNS += ("file", "filename", "file_name", "sample", "sample_name", "patient", "patient_id")
+_CASES = ("case", "case_id", "case_name", "specimen", "specimen_id", "subject", "subject_id", "scan", "image")
+_CASE_COLUMNS = (*_CASES, "file", "filename", "file_name", "sample", "sample_name", "patient", "patient_id")
 
 _NAME_COLUMNS = ("landmark", "landmark_name", "label", "name", "point", "landmark_id", "point_id", "lm")
 _STATUS = POSITION_STATUS | {status.value: status for status in Status} | {"": None}
@@ -51,9 +51,9 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
     frame, unit = _only(frames, "frames"), _only(units, "units")
     if frame == "voxel" and unit:
         raise AnatomarkError(f"it states both voxel indices and the unit {unit}; title the columns like x_lps_mm")
-    case, name = table.column(*CASE_COLUMNS), table.column(*_NAME_COLUMNS)
+    case, name = table.column(*_CASE_COLUMNS), table.column(*_NAME_COLUMNS)
     if len(triples) > 1:
-        case = table.column(*CASE_COLUMNS, "id", "name", "")
+        case = table.column(*_CASE_COLUMNS, "id", "name", "")
         if name is not None and name != case:
             raise AnatomarkError("it has several sets of coordinates for each landmark; keep one")
         if case is None and len(table.rows) > 1:

@@ -40,6 +40,7 @@ def format_tps(cohort: Mapping[str, Landmarks]) -> str:
         missing = ",".join(str(index + 1) for index in np.flatnonzero(landmarks.missing))
         # Readers look for keywords anywhere in a line, so users' text must not hold an equals sign.
         lines.append("ID=" + re.sub(r"[%=]|[^\S ]|[\x00-\x1f]", lambda found: quote(found[0]), case))
+        lines.append("SCALE=1")
         lines.append(f"COMMENT={_OURS} frame:LPS unit:mm names:{names} missing:{missing}")
     return "\n".join(lines) + "\n"
 

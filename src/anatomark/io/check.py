@@ -1,0 +1,178 @@
+"""Every problem in a data set, at once."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.io import layouts
+from anatomark.io.check_constellations import Constellations, reversed_pairs, sided_pairs
+from anatomark.io.check_landmarks import check_landmarks, likeliest_swap, swap_message
+from anatomark.io.check_scans import Summary, summarise
+from anatomark.io.dataset import Survey, survey
+from anatomark.io.landmarks import read_cohort
+from anatomark.io.problems import Problem, Problems, listed
+from anatomark.workers import Workers
+
+__all__ = ["MIN_CASES", "Problem", "check_dataset"]
+
+MIN_CASES = 3
+
+_ODD_SIZE = 8.0  # times the usual field of view
+
+
+def check_dataset(
+    path: str | Path,
+    *,
+    channel: int | str | None = None,
+    frame: str | None = None,
+    unit: str | None = None,
+    jobs: int | None = None,
+    images_required: bool = True,
+) -> list[Problem]:
+    """The errors and then the warnings, by file. The options are those of `open_dataset`.
+
+    Each scan is read once, and at most `jobs` are in memory at a time.
+    """
+    found = survey(Path(path), channel=channel, frame=frame, unit=unit, images_required=images_required)
+    problems, cases = found.problems, found.dataset.cases
+    summaries = Workers(jobs).map(lambda case: summarise(case, found.points.get(case.name)), cases)
+    problems.extend(problem for summary in summaries for problem in summary.problems)
+    _check_counts(found, summaries)
+    _check_scans(summaries, problems)
+    _check_labels(found, summaries)
+    _check_structure_places(found, summaries)
+    _check_meshes(summaries, problems)
+    check_landmarks(summaries, found.points, problems)
+    _check_unused_table(found)
+    return sorted(dict.fromkeys(problems), key=lambda problem: (problem.severity, problem.file))
+
+
+def _check_counts(found: Survey, summaries: Sequence[Summary]) -> None:
+    dataset, problems = found.dataset, found.problems
+    if 0 < len(dataset.cases) < MIN_CASES:
+        message = f"it has too few cases ({len(dataset.cases)})"
+        problems.error(found.root, message, f"annotate at least {MIN_CASES}, and tens for a good model")
+    if len(dataset.cases) < MIN_CASES:
+        return
+    if len({case.group for case in dataset.cases}) == 1:
+        problems.warn(found.root, "all cases are in one group, so none can be held out", "correct cases.csv")
+    # Files that could not be read have their own errors, and may well hold what seems rare.
+    unread = {problem.file for problem in problems if problem.severity == "error"}
+    landmarks = np.zeros(len(dataset.landmark_names))
+    for case in dataset.cases:
+        landmarks += case.landmarks_path in unread if case.landmarks is None else case.landmarks.present
+    structures: Counter[int] = Counter()
+    for summary in summaries:
+        meshed = {value for value, name in dataset.structures.items() if name in summary.topologies}
+        structures.update(
+            dataset.structures.keys() if summary.case.labels_path in unread else {*(summary.centres or ()), *meshed}
+        )
+    counts = {
+        "landmarks": dict(zip(dataset.landmark_names, landmarks.tolist(), strict=True)),
+        "structures": {name: structures[value] for value, name in dataset.structures.items()},
+    }
+    learnable = any(count >= MIN_CASES for own in counts.values() for count in own.values())
+    for kind, own in counts.items():
+        if rare := [name for name, count in own.items() if count < MIN_CASES]:
+            message = f"the {kind} {listed(rare)} are present in too few cases to learn"
+            problems.add(not learnable, found.root, message, f"annotate each in at least {MIN_CASES} cases")
+
+
+def _check_scans(summaries: Sequence[Summary], problems: Problems) -> None:
+    first: dict[bytes, Summary] = {}
+    for summary in summaries:
+        if summary.voxels_turned and summary.case.image_path:
+            other = first.setdefault(summary.voxels_turned, summary)
+            same, apart = other.voxels == summary.voxels, other.case.group != summary.case.group
+            if other is not summary and (same or apart):
+                message = f"it is a {'' if same else 'flipped or turned '}duplicate of the scan {other.case.name!r}"
+                mend = "remove one, or give both one group in cases.csv" if apart else "remove one, unless it is meant"
+                problems.add(same and apart, summary.case.image_path, message, mend)
+    sizes = {s.case.image_path: np.ptp(s.grid.corners, axis=0).max() for s in summaries if s.grid and s.case.image_path}
+    usual = np.median(list(sizes.values())) if len(sizes) >= MIN_CASES else np.nan
+    for path, size in sizes.items():
+        if max(size / usual, usual / size) > _ODD_SIZE:
+            message = f"it is {size:.4g} mm across where most scans are about {usual:.4g} mm"
+            problems.warn(path, message, "check the voxel size and its unit in the header")
+
+
+def _check_labels(found: Survey, summaries: Sequence[Summary]) -> None:
+    labelled = [(s, s.case.labels_path) for s in summaries if s.centres is not None and s.case.labels_path]
+    uses = Counter(stranger for summary, _ in labelled for stranger in summary.strangers)
+    usual = {stranger for stranger, count in uses.items() if count > len(labelled) / 2} - {found.description.ignored}
+    if usual:
+        message = f"most label files hold {listed(sorted(usual, key=str))}, which will count as background"
+        found.problems.warn(found.root / "dataset.json", message, "list there every structure to learn")
+    for summary, path in labelled:
+        landmarks = summary.case.landmarks
+        if found.description.ignored in summary.strangers:
+            message = "it uses nnU-Net's ignore label, but only fully annotated cases can be learnt from"
+            found.problems.error(path, message, "finish its annotation, or move the case away")
+        elif strangers := summary.strangers - usual:
+            message = f"it holds {listed(sorted(strangers, key=str))}, which the data set's structures do not include"
+            found.problems.error(path, message, "use the same labels in every case, and list them in dataset.json")
+        elif not summary.centres:
+            # In a prediction, or beside landmarks that are all missing, it says that the anatomy is not in the scan.
+            meant = found.predicted or (landmarks is not None and landmarks.missing.all())
+            found.problems.add(not meant, path, "its labels are empty", "draw the structures, or move the case away")
+
+
+def _check_structure_places(found: Survey, summaries: Sequence[Summary]) -> None:
+    structures = found.dataset.structures
+    labelled = [(s.centres, s.case.labels_path) for s in summaries if s.centres and s.case.labels_path]
+    if len(structures) < 2 or len(labelled) < MIN_CASES:
+        return
+    points = np.array([[centres.get(value, np.full(3, np.nan)) for value in structures] for centres, _ in labelled])
+    names = list(structures.values())
+    cohort, sided = Constellations(points), sided_pairs(names)
+    # Up to three centres have no arrangement to speak of, which leaves their directions.
+    backwards = reversed_pairs(points, sided or (list(combinations(range(len(names)), 2)) if len(names) < 4 else []))
+    for index, (_, path) in enumerate(labelled):
+        if swap := likeliest_swap(cohort, index, sided, backwards.get(index, [])):
+            certain = swap[1] and set(map(frozenset, swap[0])) <= set(map(frozenset, sided))
+            found.problems.add(certain, path, swap_message(names, swap[0]), "exchange their labels")
+
+
+def _check_meshes(summaries: Sequence[Summary], problems: Problems) -> None:
+    uses = Counter(pair for summary in summaries for pair in summary.topologies.items())
+    usual = dict(pair for pair, _ in reversed(uses.most_common()))
+    for summary in summaries:
+        for structure, topology in summary.topologies.items():
+            path = summary.case.mesh_paths[structure]
+            if structure not in summary.case.structures.values():
+                message = f"{structure!r} is none of the structures {listed(summary.case.structures.values())}"
+                problems.error(path, message, "name the mesh after its structure, as dataset.json gives it")
+            elif topology != usual[structure]:
+                message = (
+                    f"its {topology[0]:,} vertices and their faces do not correspond to the {usual[structure][0]:,} "
+                    "of the other cases"
+                )
+                problems.error(path, message, "give meshes with the same faces in every case, or labels alone")
+
+
+def _check_unused_table(found: Survey) -> None:
+    """Corrections made in landmarks.csv would be lost without a word, since landmarks/ comes first."""
+    table = layouts.part(found.root, "landmarks.csv")
+    cases = [case for case in found.dataset.cases if case.landmarks is not None and case.landmarks_path != table]
+    if table is None or not cases:
+        return
+    try:
+        rows = read_cohort(table)
+    except AnatomarkError:
+        rows = {}
+    differing = [
+        case.name
+        for case in cases
+        if case.name not in rows
+        or case.landmarks is None
+        or not np.allclose(
+            rows[case.name].select(case.landmarks.names).positions, case.landmarks.positions, atol=0.01, equal_nan=True
+        )
+    ]
+    if differing:
+        message = f"it is not used, and differs from the files in landmarks/ for {listed(differing)}"
+        found.problems.warn(table, message, "make corrections in landmarks/, or remove that folder to use the table")

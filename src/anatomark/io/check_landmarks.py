@@ -1,0 +1,232 @@
+"""Faults in landmarks: in their names, against their scan, and against the other cases."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from anatomark.geometry import Landmarks
+from anatomark.io import check_frames as frames
+from anatomark.io.check_constellations import (
+    LEAST_CASES,
+    MIRROR,
+    Constellations,
+    reversed_pairs,
+    sided_pairs,
+    swapped,
+)
+from anatomark.io.check_scans import Summary
+from anatomark.io.landmarks.files import landmark_case
+from anatomark.io.landmarks.points import PointList
+from anatomark.io.problems import Problems, listed
+
+_NEAR_EDGE = 1.0  # voxels
+_STRAY = 10.0  # usual errors
+
+
+class _Annotated:
+    """A case that has landmarks."""
+
+    def __init__(self, summary: Summary, points: PointList, problems: Problems) -> None:
+        assert summary.case.landmarks is not None and summary.case.landmarks_path is not None
+        self.summary, self.points, self.problems = summary, points, problems
+        self.landmarks: Landmarks = summary.case.landmarks
+        self.path: Path = summary.case.landmarks_path
+
+    def report(self, certain: bool, message: str, mend: str) -> None:
+        name = self.summary.case.name
+        where = "" if landmark_case(self.path) == name else f"in the case {name!r}, "
+        self.problems.add(certain, self.path, where + message, mend)
+
+    def names(self, chosen: np.ndarray) -> str:
+        return listed(self.landmarks.names[index] for index in np.flatnonzero(chosen))
+
+
+def check_landmarks(summaries: Sequence[Summary], points: Mapping[str, PointList], problems: Problems) -> None:
+    """`points` has each case's landmarks as its file gives them, in the data set's order."""
+    cases = [
+        _Annotated(summary, points[summary.case.name], problems) for summary in summaries if summary.case.name in points
+    ]
+    if not cases:
+        return
+    _check_names(cases)
+    usually_zero = np.mean([(case.landmarks.positions == 0).all(axis=1) for case in cases], axis=0) > 0.5
+    sound = [case for case in cases if _is_placed(case, usually_zero) and _is_in_scan(case)]
+    _check_copies(sound)
+    if sound:
+        _check_arrangement(sound)
+
+
+def _check_names(cases: list[_Annotated]) -> None:
+    has = np.array([[bool(label) for label in case.points.labels] for case in cases])
+    common = has.mean(axis=0) > 0.5
+    for case, own in zip(cases, has, strict=True):
+        if not own.any():
+            continue
+        lacking, rare = common & ~own, own & ~common
+        # A rare name that never appears beside a usual one which this case lacks stands in its place.
+        if rare.any() and lacking.any() and not has[has[:, np.flatnonzero(rare)[0]]][:, lacking].all():
+            message = f"it has the names {case.names(rare)} where most cases have {case.names(lacking)}"
+            case.report(True, message, "use the same names in every case")
+        elif lacking.any():
+            message = f"it leaves out {case.names(lacking)}, so nothing is learnt about that from this case"
+            case.report(False, message, "place what is in the scan, and mark the rest as missing (skipped in Slicer)")
+    if not common.any() and has.any(axis=1).sum() > 1:
+        first = next(case for case, own in zip(cases, has, strict=True) if own.any())
+        first.report(True, "none of the landmarks' names is used by most cases", "use the same names in every case")
+
+
+def _is_placed(case: _Annotated, usually_zero: np.ndarray) -> bool:
+    landmarks = case.landmarks
+    mend = "place them, or mark them as missing (skipped in Slicer)"
+    if not landmarks.present.any():
+        if not landmarks.missing.any():
+            alone = case.summary.case.labels_path is None and not case.summary.case.mesh_paths
+            case.report(alone, "no landmark is placed", mend)
+        return False
+    zero = (case.points.numbers == 0).all(axis=1)
+    if zero.sum() > 1:
+        case.report(True, f"the landmarks {case.names(zero)} are all at zero (0, 0, 0), like placeholders", mend)
+        return False
+    if (zero & ~usually_zero).any():
+        case.report(False, f"the landmark {case.names(zero)} is at zero (0, 0, 0), like a placeholder", mend)
+    places = Counter(map(tuple, landmarks.positions[landmarks.present].tolist()))
+    place, count = places.most_common(1)[0]
+    if count > 1:
+        together = (landmarks.positions == place).all(axis=1)
+        case.report(len(places) == 1 and count > 2, f"the landmarks {case.names(together)} are at one point", mend)
+    return len(places) > 1 or count == 1
+
+
+def _is_in_scan(case: _Annotated) -> bool:
+    grid, readings = case.summary.grid, case.summary.readings
+    if grid is None:
+        return True
+    beyond = frames.voxels_outside(case.landmarks.positions, grid)
+    outside, far = beyond > 1e-3, bool((beyond > _NEAR_EDGE).any())
+    if not outside.any():
+        return True
+    message = (
+        f"{outside.sum()} of its {case.landmarks.present.sum()} landmarks ({case.names(outside)}) "
+        f"{'lies' if outside.sum() == 1 else 'lie'} outside the scan, "
+        f"by up to {-np.nanmin(grid.depth(case.landmarks.positions)):.4g} mm"
+    )
+    if far and readings:
+        fitting = " or as ".join(frames.describe(reading, case.points) for reading in readings)
+        case.report(
+            True, f"{message}, but all would fit if read as {fitting}", frames.mend(next(iter(readings)), case.points)
+        )
+    else:
+        case.report(far, message, "check that the file is this scan's, and mark landmarks beyond its edge as missing")
+    return not far
+
+
+def _check_copies(cases: list[_Annotated]) -> None:
+    first: dict[bytes, _Annotated] = {}
+    for case in cases:
+        other = first.setdefault(case.landmarks.positions.tobytes(), case)
+        if other is not case and case.landmarks.present.sum() > 1:
+            message = f"its landmarks are exactly those of the case {other.summary.case.name!r}"
+            case.report(False, message, "check that the file is not a copy")
+
+
+def _check_arrangement(cases: list[_Annotated]) -> None:
+    points = np.array([case.landmarks.positions for case in cases])
+    names = cases[0].landmarks.names
+    cohort, sided = Constellations(points), sided_pairs(names)
+    backwards = reversed_pairs(points, sided)
+    usual_look = np.ma.median(
+        np.ma.masked_invalid([case.summary.looks.get(frames.STATED, np.full(len(names), np.nan)) for case in cases]),
+        axis=0,
+    ).filled(np.nan)
+    enough = len(cases) >= LEAST_CASES
+    mirrored = [cohort.gain(index, own * MIRROR) for index, own in enumerate(points)]
+    few_mirrored = sum(gain.likely for gain in mirrored) <= max(1, len(cases) // 10)
+    for index, case in enumerate(cases):
+        if _in_other_frame(case, cohort, usual_look) or (enough and _in_other_unit(case, cohort, index)):
+            continue
+        if swap := likeliest_swap(cohort, index, sided, backwards.get(index, [])):
+            pairs, certain = swap
+            if not (
+                mirrored[index].likely
+                and mirrored[index].after < cohort.gain(index, swapped(points[index], pairs)).after / 2
+            ):
+                case.report(certain, swap_message(names, pairs), "exchange their names")
+                continue
+        if enough and mirrored[index].likely:
+            message = "its landmarks are a mirror image of the other cases', as after a left-right swap"
+            mend = "exchange the left and right names, or check the scan's orientation and side"
+            case.report(mirrored[index].certain and few_mirrored, message, mend)
+        elif enough and (stray := cohort.own_errors[index] > _STRAY * cohort.spread).any():
+            message = f"the other cases put {case.names(stray)} up to {np.nanmax(cohort.own_errors[index]):.3g} mm away"
+            case.report(False, message, "check the position and the order of its landmarks")
+    _check_sides(cases, points, sided)
+
+
+def likeliest_swap(
+    cohort: Constellations, case: int, sided: Sequence[tuple[int, int]], backwards: list[tuple[int, int]]
+) -> tuple[list[tuple[int, int]], bool] | None:
+    """The pairs that look swapped in a case, and whether that is certain. `backwards` pairs point the wrong way."""
+    points, enough = cohort.points[case], len(cohort.points) >= LEAST_CASES
+    if backwards:
+        gain = cohort.gain(case, swapped(points, backwards))
+        # A scan that lies the other way round reverses its pairs too, but its arrangement is then right as it is.
+        if not gain.after > max(1.5 * gain.before, 1):
+            return backwards, gain.likely or (enough and (gain.before > 1.5 * gain.after or np.isnan(gain.after)))
+    found = [(pairs, gain) for pairs, gain in cohort.swaps(case, sided) if gain.likely] if enough else []
+    if not found:
+        return None
+    pairs, gain = min(found, key=lambda trial: trial[1].after)
+    return pairs, gain.certain
+
+
+def swap_message(names: Sequence[str], pairs: Sequence[tuple[int, int]]) -> str:
+    shown = ", ".join(f"{names[one]!r} with {names[other]!r}" for one, other in pairs[:5])
+    more = f" and {len(pairs) - 5} more pairs" if len(pairs) > 5 else ""
+    return f"compared with the other cases it seems to swap {shown}{more}, as in a left-right swap"
+
+
+def _in_other_frame(case: _Annotated, cohort: Constellations, usual_look: np.ndarray) -> bool:
+    """RAS for LPS turns points half way round an axis through the origin, which may leave them inside the scan."""
+    summary = case.summary
+    turned = summary.readings.get(frames.OTHER_FRAME) if summary.grid else case.landmarks.positions * [-1, -1, 1]
+    if turned is None:
+        return False
+    looks = [summary.looks.get(reading, np.nan * usual_look) for reading in (frames.STATED, frames.OTHER_FRAME)]
+    unlike, unlike_turned = (np.nansum(np.abs(look - usual_look)) for look in looks)
+    posed = cohort.in_usual_pose(turned) and not cohort.in_usual_pose(case.landmarks.positions)
+    count = case.landmarks.present.sum()
+    # The scan's own brightness tells a turned file from a subject who lay the other way round.
+    if posed and unlike_turned <= 1.25 * unlike:
+        certain, cause = bool(unlike_turned < 0.8 * unlike), "lie half a turn from the other cases'"
+    elif count >= 3 and unlike > 0.5 * count and unlike_turned < unlike / 3:
+        certain, cause = False, "lie on other tissue than the other cases'"
+    elif count >= 3 and (looks[0] < 0).sum() > 0.4 * count and not (looks[1] < 0).any() and summary.looks:
+        certain, cause = False, "lie mostly in the dark parts of the scan"
+    else:
+        return False
+    other = frames.describe(frames.OTHER_FRAME, case.points)
+    message = f"its landmarks {cause}, but would fit if read as {other} and not {case.points.frame}"
+    case.report(certain, message, frames.mend(frames.OTHER_FRAME, case.points))
+    return True
+
+
+def _in_other_unit(case: _Annotated, cohort: Constellations, index: int) -> bool:
+    gains = {reading: cohort.gain(index, other) for reading, other in case.summary.readings.items()}
+    likely = [reading for reading, gain in gains.items() if gain.likely]
+    if not likely:
+        return False
+    best = min(likely, key=lambda reading: gains[reading].after)
+    message = f"its landmarks are not arranged as in the other cases, but would be if read as {best}"
+    case.report(gains[best].certain, message, frames.mend(best, case.points))
+    return True
+
+
+def _check_sides(cases: list[_Annotated], points: np.ndarray, sided: Sequence[tuple[int, int]]) -> None:
+    """A mistake that every case shares shows only in names that say which side they are on."""
+    across = np.array([points[:, left] - points[:, right] for left, right in sided]).reshape(-1, 3)
+    across = across[np.isfinite(across[:, 0])]
+    if len(across) >= 3 and (across[:, 0] < -0.8 * np.linalg.norm(across, axis=1)).all():
+        message = "as in every other case, the landmarks named left lie on the scan's right"
+        cases[0].report(False, message, "check whether the files hold RAS numbers under an LPS header, or the reverse")

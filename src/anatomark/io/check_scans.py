@@ -1,0 +1,127 @@
+"""The one pass over a case's voxels: its own faults, and the little that comparing it with other cases needs."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from anatomark.geometry import Grid, LabelMap, Volume
+from anatomark.io import annotations, labels, segments
+from anatomark.io.cases import Case
+from anatomark.io.check_frames import STATED, readings
+from anatomark.io.landmarks.points import PointList
+from anatomark.io.meshes import read_mesh
+from anatomark.io.problems import Problems
+from anatomark.io.voxels import slabs
+
+_NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1).T - 1
+_SAMPLES = 32  # along each axis, for the scan's usual brightness
+
+
+@dataclass
+class Summary:
+    """What is kept of a case. A field stays at its default where its file is absent or cannot be read.
+
+    `voxels` is equal for scans with equal arrays, and `voxels_turned` also where one is flipped or transposed.
+    `readings` has the landmarks (n, 3) under each way of reading their file that puts them in the scan, and `looks`
+    the brightness (n,) around them there, in standard deviations from the scan's mean. `centres` are the structures'
+    by label value, and `strangers` the values or names in the label file that the data set does not list.
+    """
+
+    case: Case
+    problems: Problems = field(default_factory=Problems)
+    grid: Grid | None = None
+    voxels: bytes | None = None
+    voxels_turned: bytes | None = None
+    readings: dict[str, np.ndarray] = field(default_factory=dict)
+    looks: dict[str, np.ndarray] = field(default_factory=dict)
+    centres: dict[int, np.ndarray] | None = None
+    strangers: set[int | str] = field(default_factory=set)
+    topologies: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+
+
+def summarise(case: Case, points: PointList | None) -> Summary:
+    """`points` are the case's landmarks as their file gives them, in the data set's order."""
+    summary = Summary(case)
+    if case.image_path:
+        with summary.problems.catching(case.image_path):
+            _look_at_scan(summary, case.read_image(), points)
+    if case.labels_path:
+        with summary.problems.catching(case.labels_path):
+            _look_at_labels(summary)
+    for structure, path in case.mesh_paths.items():
+        with summary.problems.catching(path):
+            mesh = read_mesh(path)
+            summary.topologies[structure] = len(mesh.vertices), hashlib.sha256(mesh.faces.tobytes()).digest()
+            if summary.grid and not summary.grid.contains(mesh.vertices).any():
+                turned = summary.grid.contains(mesh.vertices * [-1, -1, 1]).mean() > 0.5
+                mend = "read as RAS it would fit: save it as LPS" if turned else "check that it is this scan's"
+                summary.problems.error(path, "the mesh lies outside its scan", mend)
+    return summary
+
+
+def _look_at_scan(summary: Summary, image: Volume, points: PointList | None) -> None:
+    case, path = summary.case, summary.case.image_path
+    assert path is not None
+    summary.grid = image.grid
+    sums = [np.zeros(size, np.uint64) for size in image.grid.shape]
+    broken, low, high = 0, np.inf, -np.inf
+    for slab in slabs(image.grid.shape):
+        with np.errstate(over="ignore", invalid="ignore"):
+            part = image.array[:, :, slab].astype(np.float32) + np.float32(0)  # one bit pattern for any stored type
+        broken += part.size - int(np.count_nonzero(np.isfinite(part)))
+        low, high = min(low, part.min()), max(high, part.max())
+        lines = part.view(np.uint32).sum(axis=0, dtype=np.uint64)
+        sums[0] += part.view(np.uint32).sum(axis=(1, 2), dtype=np.uint64)
+        sums[1] += lines.sum(axis=1)
+        sums[2][slab] = lines.sum(axis=0)
+    if broken:
+        summary.problems.error(
+            path, f"{broken:,} of its voxels are NaN or infinite", "set them to the background value"
+        )
+    elif low == high:
+        summary.problems.error(path, f"all of its voxels are {low:g}", "export the scan again")
+    else:
+        summary.voxels = _digest([line.tobytes() for line in sums])
+        summary.voxels_turned = _digest(sorted(min(line.tobytes(), line[::-1].tobytes()) for line in sums))
+    if min(image.grid.shape) == 1:
+        summary.problems.error(path, "it is a single slice", "give the whole 3D scan")
+    if case.landmarks is not None and points is not None:
+        summary.readings = readings(case.landmarks, points, image.grid)
+        if summary.voxels:
+            summary.looks = _looks(image, {STATED: case.landmarks.positions} | summary.readings)
+
+
+def _digest(parts: list[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
+
+
+def _looks(image: Volume, positions: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    sample = image.array[tuple(slice(None, None, max(1, size // _SAMPLES)) for size in image.grid.shape)].astype(float)
+    looks = {}
+    for reading, points in positions.items():
+        indices = np.rint(np.nan_to_num(image.grid.to_index(points)))[:, None] + _NEIGHBOURS
+        i, j, k = np.moveaxis(indices.clip(0, np.array(image.grid.shape) - 1).astype(int), -1, 0)
+        brightness = (image.array[i, j, k].mean(axis=1, dtype=float) - sample.mean()) / (sample.std() or 1)
+        looks[reading] = np.where(np.isnan(points[:, 0]), np.nan, brightness)
+    return looks
+
+
+def _look_at_labels(summary: Summary) -> None:
+    case, path = summary.case, summary.case.labels_path
+    assert path is not None
+    label_map: LabelMap | None
+    if own := labels.label_names(path):
+        summary.strangers = {
+            name
+            for value, name in own.items()
+            if not segments.chosen(case.structures, [name])
+            and not (name == f"Segment_{value}" and value in case.structures)
+        }
+        label_map = case.read_labels(summary.grid)
+    else:
+        label_map = labels.read_labels(path, summary.grid)
+    assert label_map is not None
+    centres = annotations.label_centres(label_map)
+    summary.centres = {value: centre for value, centre in centres.items() if value in case.structures}
+    summary.strangers |= centres.keys() - case.structures.keys()
