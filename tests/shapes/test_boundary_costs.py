@@ -14,10 +14,11 @@ from anatomark.parts import PARTS
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
 from anatomark.shapes.profile_cost import train_pca
+from anatomark.shapes.regional_cost import read_boxes, train_dictionary
 from anatomark.sparse import omp
 from anatomark.workers import Workers
 
-TRAINERS = {"pca": train_pca, "jdl": partial(train_jdl, atoms=40)}
+TRAINERS = {"pca": train_pca, "jdl": partial(train_jdl, atoms=40), "dictionary": train_dictionary}
 # The published descriptor sees that an edge is in the box, and hardly where.
 TOLERANCE_VOXELS = {"pca": 0.5, "jdl": 2.2, "dictionary": 0.5}
 SPHERE = trimesh.creation.icosphere(2)
@@ -55,7 +56,7 @@ def leaves(part):
     if dataclasses.is_dataclass(part):
         assert type(part) in PARTS.values()
         part = tuple(getattr(part, field.name) for field in dataclasses.fields(part))
-    return [leaf for item in part for leaf in leaves(item)] if isinstance(part, tuple) else [part]
+    return [leaf for item in part for leaf in leaves(item)] if isinstance(part, tuple | list) else [part]
 
 
 @every_cost
@@ -144,3 +145,32 @@ def test_jdl_cost_is_the_weighted_sum_of_residuals_at_any_settings():
 def test_jdl_names_a_bad_setting(setting):
     with pytest.raises(AnatomarkError, match=next(iter(setting))):
         train_jdl([ellipsoid(0)], context(), **setting)
+
+
+@pytest.mark.parametrize("shift", [-9.0, 9.0])
+def test_dictionary_points_the_way_to_a_surface_beyond_its_reach(shift):
+    assert np.median(errors_after_search(trained("dictionary")[-1], ellipsoid(9), shift)) < 2
+
+
+def test_dictionary_adds_a_far_sighted_stage_for_a_large_structure():
+    far, near = trained("dictionary", 5.0)
+    assert far.offsets[-1] > 2 * near.offsets[-1] == 15
+    assert np.median(errors_after_search(far, ellipsoid(9, voxel=5.0), 12)) < 2.5
+
+
+def test_dictionary_atoms_are_no_subjects_boxes(monkeypatch):
+    read = []
+
+    def recording(*arguments):
+        read.append(read_boxes(*arguments))
+        return read[-1]
+
+    monkeypatch.setattr("anatomark.shapes.regional_cost.read_boxes", recording)
+    (cost,) = train_dictionary([ellipsoid(0), ellipsoid(1)], context())
+    signals = np.vstack(read)
+    assert min(omp(signals, side, 1).residuals.min() for region in cost.dictionaries for side in region) > 1e-3
+
+
+def test_dictionary_learns_from_hundreds_of_examples():
+    (cost,) = train_dictionary([ellipsoid(0), ellipsoid(1)] * 150, context())
+    assert np.median(errors_after_search(cost, ellipsoid(9), 4.3)) < 0.5
