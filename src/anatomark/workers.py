@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,13 +20,44 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class _BlasLimit:
+    """Holds BLAS to one thread while any caller is inside. The limit is the whole process's, so callers are counted."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers = threading.Lock(), 0
+        self._controller: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._controller is None:
+                import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, so that it is found too)
+
+                self._controller = ThreadpoolController()
+            if not self._callers:
+                self._limit = self._controller.limit(limits=1)
+            self._callers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if not self._callers:
+                    self._limit.restore_original_limits()
+
+
+single_threaded = _BlasLimit()
+
+
 class Workers:
     """Runs tasks on `jobs` cores (all of them by default). BLAS stays on one thread, so results do not vary with `jobs`."""
 
-    def __init__(self, jobs: int | None = None) -> None:
+    def __init__(self, jobs: int | None = None, progress: Callable[[int, int], None] | None = None) -> None:
+        """`progress` is called with the number of tasks that are done, and that are known so far."""
         self.jobs = jobs or available_cores()
         self._cores = threading.Semaphore(self.jobs)
         self._thread = threading.local()
+        self._progress, self._counts, self._counting = progress, [0, 0], threading.Lock()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`[function(item) for item in items]`, in parallel. A task may call `map` itself."""
@@ -34,8 +65,12 @@ class Workers:
         def run(item: Item) -> Result:
             with self._cores:
                 self._thread.has_core = True
-                return function(item)
+                result = function(item)
+            self._count(done=1)
+            return result
 
+        items = list(items)
+        self._count(known=len(items))
         with self._waiting():
             pool = ThreadPoolExecutor(self.jobs + _SPARE_THREADS)
             try:
@@ -47,10 +82,16 @@ class Workers:
         """The results of unlike tasks, run in parallel."""
         return self.map(lambda task: task(), tasks)
 
+    def _count(self, done: int = 0, known: int = 0) -> None:
+        with self._counting:
+            self._counts = [self._counts[0] + done, self._counts[1] + known]
+            if self._progress:
+                self._progress(*self._counts)
+
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         if not getattr(self._thread, "has_core", False):
-            with threadpool_limits(1):
+            with single_threaded():
                 yield
             return
         self._cores.release()

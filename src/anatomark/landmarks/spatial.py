@@ -11,6 +11,7 @@ from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
 from anatomark.parts import stored
 
 _TAILS = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
+_MOST_ROUNDS = 20
 _UNDETECTED = 0.01  # the chance that a landmark in view has no right candidate
 
 
@@ -52,14 +53,14 @@ class SpatialModel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest positions, and whether each is a candidate or only inferred, perhaps outside `view`.
 
-        `error` is the standard error of the `location`. Iterated conditional modes: each round applies the one change
-        that gains most, given the other choices.
+        `error` is the standard error of the `location`. Iterated conditional modes: each round applies the few changes
+        that gain most, given the other choices.
         """
         rotation, count = location.rotation, len(self.mean)
         mean, covariance = self._posterior(location.positions @ rotation, error + self.scatter)
         places = [found.positions @ rotation for found in candidates]
         choice = np.full(count, -1)
-        for round_ in range(2 * count + 2):
+        for round_ in range(_MOST_ROUNDS):
             chosen = np.array([places[n][c] if c >= 0 else np.full(3, np.nan) for n, c in enumerate(choice)])
             expected, spreads = _given_the_others(
                 mean, covariance + np.diag(np.repeat(self.scatter**2 / 10, 3)), chosen
@@ -78,7 +79,7 @@ class SpatialModel:
             if not gains.any():
                 break
             # The first round starts from nothing, so it takes every landmark's best at once.
-            changed = slice(None) if round_ == 0 else gains.argmax()
+            changed = slice(None) if round_ == 0 else np.argsort(-gains)[: 1 + count // 16]
             choice[changed] = best[changed]
         chosen = np.array([places[n][c] if c >= 0 else expected[n] for n, c in enumerate(choice)])
         return chosen @ rotation.T, choice >= 0

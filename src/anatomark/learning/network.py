@@ -15,7 +15,7 @@ Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _POOL = 16384
 _MOMENTUM = 0.9
-TUNE = dict(rate=1.0, damp=0.03, power=1.0, decay=0.0, right=True)
+TUNE = dict(rate=0.4, damp=1.0, power=1.0, decay=0.0, right=True)
 
 
 @stored("network")

@@ -112,9 +112,12 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         centres = rng.normal(rng.choice(edge, 2 * count), rng.choice([1.5 * step, 0.6 * reach], (2 * count, 1)))
         centres = centres[np.argsort(shaker.grid.depth(centres) < -step, kind="stable")[:count]]
         frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
+        places = rng.normal(centres, TUNE["place"] * size)
         if TUNE["flip"]:
-            pass
-        extra = body.features(rng.normal(centres, TUNE["place"] * size))
+            f = rng.random(count) < 0.5
+            frames[f, :, 0] *= -1
+            places[f, 0] = 2 * body.centre[0] - places[f, 0]
+        extra = body.features(places)
         features = probe.read(example.scan, centres, frames, extra, shaker, tones=len(body.tones))
         return features, sample(region.mask, centres, frames, _BLOCK * step, gain=1 / 255)
 

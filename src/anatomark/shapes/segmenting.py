@@ -42,8 +42,8 @@ class StructureModel:
         weights = np.r_[np.ones(len(own)), np.full(len(tips), 0.3)]
         return mean.moved(Similarity.fit(source, target, weights).apply(mean.vertices))
 
-    def fit(self, scan: Scan, anchors: np.ndarray, rotation: np.ndarray) -> Mesh:
-        return fit_shape(scan, self.start(anchors, rotation), rotation, self.shape, self.costs)
+    def fit(self, scan: Scan, start: Mesh, rotation: np.ndarray) -> Mesh:
+        return fit_shape(scan, start, rotation, self.shape, self.costs)
 
 
 def train_structure(

@@ -1,0 +1,127 @@
+"""Turning raw measures of doubt into probabilities, radii and quality scores, from scans left out of training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit, ndtr
+
+from anatomark.geometry import Grid, Mesh
+from anatomark.landmarks.placing import Placement
+from anatomark.learning.network import sigmoid
+from anatomark.parts import stored
+
+_COVERAGE = 0.9
+_RADIUS_IN_DEVIATIONS = 2.5  # 90% of a round 3D Gaussian lies this many standard deviations from its centre
+_FOUND_AGREEMENT = 0.4  # of the usual agreement; scans of other things lie far below, and odd anatomy well above
+_SURE_AGREEMENT = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """How a quickly trained pipeline did on a training case that it had not seen.
+
+    `errors` are in mm for the user's landmarks: NaN where there is no truth to compare with. `meshes`, `confidences`
+    and `dice` are keyed by label.
+    """
+
+    case: int
+    placement: Placement
+    errors: np.ndarray
+    meshes: dict[int, Mesh]
+    confidences: dict[int, float]
+    dice: dict[int, float]
+
+
+@stored("quality-scale")
+@dataclass(frozen=True)
+class QualityScale:
+    """A line through the `usual_confidence` and the `usual_dice` of left-out scans. Below `doubtful`, look."""
+
+    usual_confidence: float = 0.9
+    usual_dice: float = 0.9
+    slope: float = 1.0
+    doubtful: float = 0.8
+
+    @classmethod
+    def fit(cls, confidences: np.ndarray, dice: np.ndarray) -> "QualityScale":
+        if not len(dice):
+            return cls()
+        x, y = confidences - confidences.mean(), dice - dice.mean()
+        slope = np.clip((x @ y + 0.002) / (x @ x + 0.002), 0.5, 3)
+        middle = np.median(dice)
+        doubtful = middle - max(0.02, 2.5 * float(np.median(np.abs(dice - middle))))
+        return cls(float(confidences.mean()), float(dice.mean()), float(slope), float(doubtful))
+
+    def __call__(self, confidence: float) -> float:
+        return float(np.clip(self.usual_dice + self.slope * (confidence - self.usual_confidence), 0, 1))
+
+
+@stored("calibration")
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """For each of the user's landmarks, `radius_factors` turn a raw error into a 90% radius, and `usual_errors` and
+    `usual_radii` are the left-out mean error and median radius in mm. `odds` is the slope and offset that turn the
+    log-odds of likeness into those of being right. `qualities` follow the model's structures.
+    """
+
+    usual_agreement: float
+    radius_factors: np.ndarray
+    usual_errors: np.ndarray
+    usual_radii: np.ndarray
+    odds: np.ndarray
+    qualities: tuple[QualityScale, ...]
+
+    @classmethod
+    def fit(cls, trials: Sequence[Trial], labels: Sequence[int], reaches: np.ndarray) -> "Calibration":
+        """A landmark counts as found within its `reaches` mm, the distance from which it can be refined."""
+        errors = np.ma.masked_invalid([trial.errors for trial in trials])
+        raw = np.array([trial.placement.errors[: len(reaches)] for trial in trials])
+        likeness = np.array([trial.placement.likeness[: len(reaches)] for trial in trials])
+        factors, known = np.full(len(reaches), 2.0), ~np.ma.getmaskarray(errors)
+        if known.any():
+            ratios = np.ma.log((errors + 1e-9) / raw)
+            # A few scans say little about one landmark, so each is drawn towards the others.
+            own = np.exp((ratios - ratios.mean()).sum(axis=0).filled(0) / (known.sum(axis=0) + 8))
+            factors = own * np.quantile((errors / (raw * own)).compressed(), _COVERAGE)
+        qualities = []
+        for label in labels:
+            pairs = np.array(
+                [(t.confidences[label], t.dice[label]) for t in trials if label in t.confidences and label in t.dice]
+            )
+            qualities.append(QualityScale.fit(*pairs.reshape(-1, 2).T))
+        return cls(
+            float(np.median([trial.placement.agreement for trial in trials])),
+            factors,
+            errors.mean(axis=0).filled(np.nan),
+            np.ma.median(np.ma.masked_array(raw * factors, ~known), axis=0).filled(np.inf),
+            _logistic_fit(_log_odds(likeness[known]), (errors.data < reaches)[known]),
+            tuple(qualities),
+        )
+
+    def recognition(self, placement: Placement) -> float:
+        """From 0 to 1: how sure it is that the scan shows the anatomy at all. One half is the threshold."""
+        share = placement.agreement / max(self.usual_agreement, 1e-9)
+        return float(sigmoid(np.array(4 * (share - _FOUND_AGREEMENT) / (_SURE_AGREEMENT - _FOUND_AGREEMENT))))
+
+    def landmarks(self, placement: Placement, view: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For the user's landmarks: the chance of lying in `view`, that of being right if so, and the radius."""
+        count = len(self.radius_factors)
+        radii = self.radius_factors * placement.errors[:count]
+        in_view = ndtr(view.depth(placement.positions[:count]) * _RADIUS_IN_DEVIATIONS / radii)
+        return in_view, sigmoid(self.odds[0] * _log_odds(placement.likeness[:count]) + self.odds[1]), radii
+
+
+def _log_odds(likeness: np.ndarray) -> np.ndarray:
+    return logit(np.clip(likeness, 1e-3, 1 - 1e-3))
+
+
+def _logistic_fit(inputs: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Platt scaling, drawn towards leaving the inputs as they are, since failures to learn from are few."""
+    design, prior = np.column_stack([inputs, np.ones(len(inputs))]), np.array([1.0, 0.0])
+    weights, restraint = prior.copy(), np.diag([10.0, 1.0])
+    for _ in range(20):
+        chances = sigmoid(design @ weights)
+        curvature = design.T @ (design * (chances * (1 - chances))[:, None]) + restraint
+        weights -= 0.5 * np.linalg.solve(curvature, design.T @ (chances - outcomes) + restraint @ (weights - prior))
+    return weights

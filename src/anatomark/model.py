@@ -1,0 +1,136 @@
+"""A trained model: predicting with it, saving it and loading it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import anatomark.methods  # noqa: F401 (registers the parts that a file may hold)
+from anatomark.calibration import Calibration, QualityScale
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import LabelMap, Landmarks, Mesh, Scan, Status
+from anatomark.geometry.intensity import Intensity
+from anatomark.geometry.raster import bounding_box, paint
+from anatomark.io.images import as_volume
+from anatomark.io.model_file import read_model, write_model
+from anatomark.parts import stored
+from anatomark.pipeline import Pipeline
+from anatomark.prediction import Prediction, Structure
+from anatomark.shapes.model import ShapeModel
+from anatomark.workers import single_threaded
+
+_ABSENT_BELOW = 0.1  # chance of being right, below which a landmark in view is reported as missing
+_DOUBTFUL_BELOW = 0.8
+_DOUBTFUL_RADIUS = 2.0  # times the usual one
+_NO_STRUCTURE_BELOW = 0.5  # of the usual Dice
+
+
+@stored("model")
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Everything needed to predict. `voxel` is the working resolution in mm, `structure_names` follow
+    `pipeline.labels`, and `settings` records the options of training and the number of cases.
+    """
+
+    intensity: Intensity
+    voxel: float
+    landmark_names: tuple[str, ...]
+    structure_names: tuple[str, ...]
+    pipeline: Pipeline
+    calibration: Calibration
+    settings: dict[str, Any]
+
+    @property
+    def structures(self) -> dict[int, str]:
+        """{label value: name}."""
+        return dict(zip(self.pipeline.labels, self.structure_names, strict=True))
+
+    @property
+    def shape_models(self) -> dict[str, ShapeModel]:
+        return {name: part.shape for name, part in zip(self.structure_names, self.pipeline.structures, strict=True)}
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write one file, atomically. An existing file is kept unless `overwrite` is set or it is this very model."""
+        write_model(self, Path(path), overwrite=overwrite)
+
+    def predict(self, image: Any) -> Prediction:
+        """Predict one scan: a path, a `Volume`, a SimpleITK or nibabel image, or an (array, RAS affine) pair."""
+        volume = as_volume(image)
+        with single_threaded():
+            scan = Scan.from_volume(volume, self.intensity, self.voxel)
+            placement = self.pipeline.landmarks.place(scan)
+            recognition = self.calibration.recognition(placement)
+            segmented = self.pipeline.segment(scan, placement) if recognition >= 0.5 else {}
+            in_view, right, radii = self.calibration.landmarks(placement, scan.grid)
+            scales = dict(zip(self.pipeline.labels, self.calibration.qualities, strict=True))
+            qualities = {label: recognition * scales[label](confidence) for label, (_, confidence) in segmented.items()}
+            meshes = {
+                label: segmented[label][0]
+                for label, q in qualities.items()
+                if q >= _NO_STRUCTURE_BELOW * scales[label].usual_dice
+            }
+            labels = (
+                LabelMap(paint(meshes, volume.grid, self.pipeline.touching), volume.grid, names=self.structures)
+                if scales
+                else None
+            )
+            structures = {
+                name: _measure(label, meshes.get(label), qualities.get(label, np.nan), labels, self.shape_models[name])
+                for label, name in self.structures.items()
+                if labels is not None
+            }
+        present = (recognition >= 0.5) & (in_view >= 0.5) & (right >= _ABSENT_BELOW)
+        status = tuple(Status.PRESENT if there else Status.MISSING for there in present)
+        probabilities, radii = recognition * in_view * right, np.where(present, radii, np.nan)
+        doubts = self._doubts(recognition, in_view, probabilities, radii, structures, scales)
+        landmarks = Landmarks(self.landmark_names, placement.positions[: len(present)], status)
+        candidates = dict(zip(self.landmark_names, placement.candidates, strict=False))
+        return Prediction(volume, landmarks, probabilities, radii, candidates, labels, structures, doubts)
+
+    def _doubts(
+        self,
+        recognition: float,
+        in_view: np.ndarray,
+        probabilities: np.ndarray,
+        radii: np.ndarray,
+        structures: dict[str, Structure],
+        scales: dict[int, QualityScale],
+    ) -> tuple[str, ...]:
+        if recognition < 0.5:
+            return ("not found: the scan does not look like the training scans",)
+        doubts = ["the scan is unlike the training scans"] if recognition < 0.95 else []
+        unsure = ((in_view > 1 - _DOUBTFUL_BELOW) & (probabilities < _DOUBTFUL_BELOW)) | (
+            radii > _DOUBTFUL_RADIUS * self.calibration.usual_radii
+        )
+        doubts += [f"landmark {self.landmark_names[n]} is uncertain" for n in np.flatnonzero(unsure)]
+        for name, structure in structures.items():
+            if not structure.found:
+                doubts.append(f"{name} was not found")
+            elif structure.quality < scales[structure.label].doubtful:
+                doubts.append(f"{name} has a low quality score")
+        return tuple(doubts)
+
+
+def load(path: str | Path) -> Model:
+    """Open a model file. It holds only arrays and plain values, so opening it runs no code."""
+    model = read_model(Path(path))
+    if not isinstance(model, Model):
+        raise AnatomarkError(f"{path}: it does not hold a trained model")
+    return model
+
+
+def _measure(label: int, mesh: Mesh | None, quality: float, labels: LabelMap, shape: ShapeModel) -> Structure:
+    if mesh is None:
+        return Structure(label, None, np.nan, False, np.nan, np.nan, np.full(len(shape.deviations), np.nan))
+    inside = labels.array[bounding_box(labels.grid, mesh.vertices, 1)] == label
+    cut = bool(labels.grid.depth(mesh.vertices).min() < 0)
+    return Structure(
+        label,
+        mesh,
+        quality,
+        cut,
+        np.count_nonzero(inside) * labels.grid.voxel_volume,
+        mesh.area,
+        shape.coefficients(mesh),
+    )
