@@ -14,3 +14,26 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is not there")
     return folder
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """A tiny synthetic data set, with two structures and four landmarks. Copy it before changing it."""
+    from anatomark.synthetic import write_cohort
+
+    return write_cohort(tmp_path_factory.mktemp("cohort"), 8, side=32)
+
+
+@pytest.fixture(scope="session")
+def training(cohort):
+    """One quick training on `cohort`."""
+    from anatomark.training import run_training
+
+    return run_training(cohort, effort=0.1, vertices=200)
+
+
+@pytest.fixture(scope="session")
+def model_path(training, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "synthetic.anatomark"
+    training.model.save(path)
+    return path
