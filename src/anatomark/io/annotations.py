@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.geometry import LabelMap, Landmarks, Status
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import LabelMap
 from anatomark.io import layouts, segments
 from anatomark.io.blame import reading
 from anatomark.io.labels import label_names, read_labels
@@ -46,9 +47,17 @@ def _joined(uses: Counter[tuple[int, str]]) -> dict[int, str]:
     """Each name with its commonest value, or with a free one where another name has that."""
     structures: dict[int, str] = {}
     for (value, name), _ in uses.most_common():
-        if not segments.chosen(structures, [name]):
+        if not is_listed(name, structures):
             structures[max(structures) + 1 if value in structures else value] = name
     return dict(sorted(structures.items()))
+
+
+def is_listed(name: str, structures: Mapping[int, str]) -> bool:
+    """Whether the label readers take a segment called `name` for one of `structures`."""
+    try:
+        return bool(segments.chosen(structures, [name]))
+    except AnatomarkError:
+        return False
 
 
 def find_points(root: Path, scans: Collection[str], problems: Problems) -> Found:
@@ -86,10 +95,10 @@ def painted_points(labels: Mapping[str, Path], names: Mapping[int, str], problem
 
 def label_centres(labels: LabelMap) -> dict[int, np.ndarray]:
     """Each label's centre of mass in LPS mm."""
-    return {value: labels.grid.to_world(moments[1:] / moments[0]) for value, moments in label_moments(labels).items()}
+    return {value: labels.grid.to_world(moments[1:] / moments[0]) for value, moments in _moments(labels).items()}
 
 
-def label_moments(labels: LabelMap) -> dict[int, np.ndarray]:
+def _moments(labels: LabelMap) -> dict[int, np.ndarray]:
     """For each label, its number of voxels and the sums of their three indices."""
     moments: dict[int, np.ndarray] = {}
     for slab in slabs(labels.grid.shape):
@@ -100,7 +109,3 @@ def label_moments(labels: LabelMap) -> dict[int, np.ndarray]:
         for value, row in zip(values.tolist(), sums, strict=True):
             moments[value] = moments.get(value, 0) + row
     return moments
-
-
-def is_annotated(landmarks: Landmarks | None) -> bool:
-    return landmarks is not None and any(status is not Status.UNANNOTATED for status in landmarks.status)

@@ -9,8 +9,9 @@ import numpy as np
 
 from anatomark.errors import AnatomarkError
 from anatomark.io import layouts
-from anatomark.io.check_constellations import Constellations, reversed_pairs, sided_pairs
+from anatomark.io.check_constellations import LEAST_CASES, Constellations, reversed_pairs, sided_pairs
 from anatomark.io.check_landmarks import check_landmarks, likeliest_swap, swap_message
+from anatomark.io.check_names import gaps
 from anatomark.io.check_scans import Summary, summarise
 from anatomark.io.dataset import Survey, survey
 from anatomark.io.landmarks import read_cohort
@@ -22,6 +23,7 @@ __all__ = ["MIN_CASES", "Problem", "check_dataset"]
 MIN_CASES = 3
 
 _ODD_SIZE = 8.0  # times the usual field of view
+_ODD_TISSUE = 0.5  # standard deviations of a scan's brightness
 
 
 def check_dataset(
@@ -44,7 +46,8 @@ def check_dataset(
     _check_counts(found, summaries)
     _check_scans(summaries, problems)
     _check_labels(found, summaries)
-    _check_structure_places(found, summaries)
+    _check_structures(found, summaries)
+    _check_flipped_labels(summaries, problems)
     _check_meshes(summaries, problems)
     check_landmarks(summaries, found.points, problems)
     _check_unused_table(found)
@@ -121,13 +124,19 @@ def _check_labels(found: Survey, summaries: Sequence[Summary]) -> None:
             found.problems.add(not meant, path, "its labels are empty", "draw the structures, or move the case away")
 
 
-def _check_structure_places(found: Survey, summaries: Sequence[Summary]) -> None:
+def _check_structures(found: Survey, summaries: Sequence[Summary]) -> None:
     structures = found.dataset.structures
     labelled = [(s.centres, s.case.labels_path) for s in summaries if s.centres and s.case.labels_path]
     if len(structures) < 2 or len(labelled) < MIN_CASES:
         return
     points = np.array([[centres.get(value, np.full(3, np.nan)) for value in structures] for centres, _ in labelled])
     names = list(structures.values())
+    has = np.isfinite(points[..., 0])
+    uses = dict(zip(names, has.sum(axis=0), strict=True))
+    for gap in gaps(has, names):
+        if gap.rare and gap.renamed and all(uses[name] < MIN_CASES for name in gap.rare):
+            message = f"it has the structures {listed(gap.rare)} where other cases have {listed(gap.lacking)}"
+            found.problems.error(labelled[gap.case][1], message, "use the same names and values in every case")
     cohort, sided = Constellations(points), sided_pairs(names)
     # Up to three centres have no arrangement to speak of, which leaves their directions.
     backwards = reversed_pairs(points, sided or (list(combinations(range(len(names)), 2)) if len(names) < 4 else []))
@@ -135,6 +144,21 @@ def _check_structure_places(found: Survey, summaries: Sequence[Summary]) -> None
         if swap := likeliest_swap(cohort, index, sided, backwards.get(index, [])):
             certain = swap[1] and set(map(frozenset, swap[0])) <= set(map(frozenset, sided))
             found.problems.add(certain, path, swap_message(names, swap[0]), "exchange their labels")
+
+
+def _check_flipped_labels(summaries: Sequence[Summary], problems: Problems) -> None:
+    seen = [(s.tissues, s.grid, s.case.labels_path) for s in summaries if s.tissues and s.grid and s.case.labels_path]
+    if len(seen) < LEAST_CASES:
+        return
+    values = {value for tissues, _, _ in seen for value in tissues}
+    usual = {v: np.median([tissues[v][0] for tissues, _, _ in seen if v in tissues], axis=0) for v in values}
+    unlike = np.array([np.mean([np.abs(t[v] - usual[v]).mean(axis=1) for v in t], axis=0) for t, _, _ in seen])
+    least = max(_ODD_TISSUE, 2 * np.median(unlike[:, 0]))
+    for (_, grid, path), (own, *flipped) in zip(seen, unlike, strict=True):
+        if own > least and min(flipped) < own / 2:
+            direction = ("left-right", "front-back", "head-foot")[np.abs(grid.axes[:, np.argmin(flipped)]).argmax()]
+            message = f"its labels lie on other tissue than the other cases', but would fit after a {direction} flip"
+            problems.warn(path, message, "look at them over the scan, and save them with the scan's own header")
 
 
 def _check_meshes(summaries: Sequence[Summary], problems: Problems) -> None:

@@ -70,16 +70,16 @@ class Constellations:
             # Each case may be mirrored here, or one mirrored case taken as the first guess would spoil the median.
             both = np.array([[self._placed(own), self._placed(own * MIRROR)] for own in points])
             errors = np.nansum((both - self.usual) ** 2, axis=(2, 3))
-            self.usual = _median(both[np.arange(len(points)), errors.argmin(axis=1)])
+            self.usual = median(both[np.arange(len(points)), errors.argmin(axis=1)])
         errors = np.array([[np.nansum(self.errors(own * side) ** 2) for side in (1, MIRROR)] for own in points])
         if (errors[:, 1] < errors[:, 0]).sum() > (errors[:, 0] < errors[:, 1]).sum():
             self.usual = self.usual * MIRROR
         for _ in range(2):
-            self.usual = _median(np.array([self._placed(own) for own in points]))
+            self.usual = median(np.array([self._placed(own) for own in points]))
         self.own_errors = np.array([self.errors(own) for own in points])
         # Few cases, or made-up ones, agree with their own median better than a further case would.
         least = max(0.01 * float(np.sqrt(np.nansum(sizes[np.argsort(sizes)[len(full) // 2]]))), 1e-9)
-        typical = np.fmax(_median(self.own_errors), _median(self.own_errors.ravel()))
+        typical = np.fmax(median(self.own_errors), median(self.own_errors.ravel()))
         self.spread = np.fmax(typical * (1 + 2 / len(points)), least)
 
     def fit(self, points: np.ndarray) -> Similarity | None:
@@ -159,7 +159,7 @@ def _nearly_all(agree: np.ndarray) -> bool:
     return bool((~agree).sum() <= max(1, len(agree) // 4))
 
 
-def _median(values: np.ndarray) -> np.ndarray:
+def median(values: np.ndarray) -> np.ndarray:
     """Along the first axis, of the values other than NaN."""
     return np.ma.filled(np.ma.median(np.ma.masked_invalid(values), axis=0), np.nan)
 

@@ -12,10 +12,12 @@ from anatomark.io.check_constellations import (
     LEAST_CASES,
     MIRROR,
     Constellations,
+    median,
     reversed_pairs,
     sided_pairs,
     swapped,
 )
+from anatomark.io.check_names import gaps
 from anatomark.io.check_scans import Summary
 from anatomark.io.landmarks.files import landmark_case
 from anatomark.io.landmarks.points import PointList
@@ -60,21 +62,18 @@ def check_landmarks(summaries: Sequence[Summary], points: Mapping[str, PointList
 
 def _check_names(cases: list[_Annotated]) -> None:
     has = np.array([[bool(label) for label in case.points.labels] for case in cases])
-    common = has.mean(axis=0) > 0.5
-    for case, own in zip(cases, has, strict=True):
-        if not own.any():
-            continue
-        lacking, rare = common & ~own, own & ~common
-        # A rare name that never appears beside a usual one which this case lacks stands in its place.
-        if rare.any() and lacking.any() and not has[has[:, np.flatnonzero(rare)[0]]][:, lacking].all():
-            message = f"it has the names {case.names(rare)} where most cases have {case.names(lacking)}"
-            case.report(True, message, "use the same names in every case")
-        elif lacking.any():
-            message = f"it leaves out {case.names(lacking)}, so nothing is learnt about that from this case"
-            case.report(False, message, "place what is in the scan, and mark the rest as missing (skipped in Slicer)")
-    if not common.any() and has.any(axis=1).sum() > 1:
-        first = next(case for case, own in zip(cases, has, strict=True) if own.any())
-        first.report(True, "none of the landmarks' names is used by most cases", "use the same names in every case")
+    mend = "use the same names in every case"
+    for gap in gaps(has, cases[0].landmarks.names):
+        if gap.rare:
+            message = f"it has the names {listed(gap.rare)} where other cases have {listed(gap.lacking)}"
+            cases[gap.case].report(gap.renamed, message, mend)
+        else:
+            message = f"it leaves out {listed(gap.lacking)}, so nothing is learnt about that from this case"
+            cases[gap.case].report(False, message, "place what is in the scan, and mark the rest as missing")
+    named = np.flatnonzero(has.any(axis=1))
+    if len(named) and has[named].mean(axis=0).max() < 0.5:
+        apart = np.unique(has, axis=0).sum(axis=0).max() == 1
+        cases[named[0]].report(apart, "the names of the landmarks differ between the cases", mend)
 
 
 def _is_placed(case: _Annotated, usually_zero: np.ndarray) -> bool:
@@ -136,25 +135,23 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
     names = cases[0].landmarks.names
     cohort, sided = Constellations(points), sided_pairs(names)
     backwards = reversed_pairs(points, sided)
-    usual_look = np.ma.median(
-        np.ma.masked_invalid([case.summary.looks.get(frames.STATED, np.full(len(names), np.nan)) for case in cases]),
-        axis=0,
-    ).filled(np.nan)
+    unseen = np.full(len(names), np.nan)
+    usual_look = median(np.array([case.summary.looks.get(frames.STATED, unseen) for case in cases]))
     enough = len(cases) >= LEAST_CASES
     mirrored = [cohort.gain(index, own * MIRROR) for index, own in enumerate(points)]
     few_mirrored = sum(gain.likely for gain in mirrored) <= max(1, len(cases) // 10)
     for index, case in enumerate(cases):
         if _in_other_frame(case, cohort, usual_look) or (enough and _in_other_unit(case, cohort, index)):
             continue
-        if swap := likeliest_swap(cohort, index, sided, backwards.get(index, [])):
-            pairs, certain = swap
-            if not (
-                mirrored[index].likely
-                and mirrored[index].after < cohort.gain(index, swapped(points[index], pairs)).after / 2
-            ):
-                case.report(certain, swap_message(names, pairs), "exchange their names")
-                continue
-        if enough and mirrored[index].likely:
+        swap = likeliest_swap(cohort, index, sided, backwards.get(index, []))
+        if swap and mirrored[index].likely:
+            # Among nearly symmetric points some swaps come close to a mirroring, so the better fit decides.
+            swap = (
+                swap if cohort.gain(index, swapped(points[index], swap[0])).after < 2 * mirrored[index].after else None
+            )
+        if swap:
+            case.report(swap[1], swap_message(names, swap[0]), "exchange their names")
+        elif enough and mirrored[index].likely:
             message = "its landmarks are a mirror image of the other cases', as after a left-right swap"
             mend = "exchange the left and right names, or check the scan's orientation and side"
             case.report(mirrored[index].certain and few_mirrored, message, mend)

@@ -26,6 +26,7 @@ class Summary:
     `readings` has the landmarks (n, 3) under each way of reading their file that puts them in the scan, and `looks`
     the brightness (n,) around them there, in standard deviations from the scan's mean. `centres` are the structures'
     by label value, and `strangers` the values or names in the label file that the data set does not list.
+    `tissues` has each structure's deciles of brightness (4, 9): where it is, and flipped along each of the three axes.
     """
 
     case: Case
@@ -37,18 +38,23 @@ class Summary:
     looks: dict[str, np.ndarray] = field(default_factory=dict)
     centres: dict[int, np.ndarray] | None = None
     strangers: set[int | str] = field(default_factory=set)
+    tissues: dict[int, np.ndarray] = field(default_factory=dict)
     topologies: dict[str, tuple[int, bytes]] = field(default_factory=dict)
 
 
 def summarise(case: Case, points: PointList | None) -> Summary:
     """`points` are the case's landmarks as their file gives them, in the data set's order."""
     summary = Summary(case)
+    image = None
     if case.image_path:
         with summary.problems.catching(case.image_path):
-            _look_at_scan(summary, case.read_image(), points)
+            image = case.read_image()
+            _look_at_scan(summary, image, points)
     if case.labels_path:
         with summary.problems.catching(case.labels_path):
-            _look_at_labels(summary)
+            label_map = _look_at_labels(summary)
+            if image and summary.voxels:
+                summary.tissues = _tissues(image, label_map)
     for structure, path in case.mesh_paths.items():
         with summary.problems.catching(path):
             mesh = read_mesh(path)
@@ -96,18 +102,23 @@ def _digest(parts: list[bytes]) -> bytes:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
-def _looks(image: Volume, positions: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _brightness(image: Volume) -> tuple[float, float]:
+    """The scan's mean and standard deviation, roughly."""
     sample = image.array[tuple(slice(None, None, max(1, size // _SAMPLES)) for size in image.grid.shape)].astype(float)
-    looks = {}
+    return sample.mean(), sample.std() or 1
+
+
+def _looks(image: Volume, positions: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    looks, (mean, deviation) = {}, _brightness(image)
     for reading, points in positions.items():
         indices = np.rint(np.nan_to_num(image.grid.to_index(points)))[:, None] + _NEIGHBOURS
         i, j, k = np.moveaxis(indices.clip(0, np.array(image.grid.shape) - 1).astype(int), -1, 0)
-        brightness = (image.array[i, j, k].mean(axis=1, dtype=float) - sample.mean()) / (sample.std() or 1)
+        brightness = (image.array[i, j, k].mean(axis=1, dtype=float) - mean) / deviation
         looks[reading] = np.where(np.isnan(points[:, 0]), np.nan, brightness)
     return looks
 
 
-def _look_at_labels(summary: Summary) -> None:
+def _look_at_labels(summary: Summary) -> LabelMap:
     case, path = summary.case, summary.case.labels_path
     assert path is not None
     label_map: LabelMap | None
@@ -115,7 +126,7 @@ def _look_at_labels(summary: Summary) -> None:
         summary.strangers = {
             name
             for value, name in own.items()
-            if not segments.chosen(case.structures, [name])
+            if not annotations.is_listed(name, case.structures)
             and not (name == f"Segment_{value}" and value in case.structures)
         }
         label_map = case.read_labels(summary.grid)
@@ -125,3 +136,17 @@ def _look_at_labels(summary: Summary) -> None:
     centres = annotations.label_centres(label_map)
     summary.centres = {value: centre for value, centre in centres.items() if value in case.structures}
     summary.strangers |= centres.keys() - case.structures.keys()
+    return label_map
+
+
+def _tissues(image: Volume, label_map: LabelMap) -> dict[int, np.ndarray]:
+    box = segments.bounding_box(label_map.array)
+    if box is None:
+        return {}
+    box = tuple(slice(part.start, part.stop, 1 + (part.stop - part.start) // _SAMPLES) for part in box)
+    values, (mean, deviation) = label_map.array[box], _brightness(image)
+    views = np.array([image.array[box], *(np.flip(image.array, axis)[box] for axis in range(3))], dtype=float)
+    return {
+        value: (np.quantile(views[:, values == value], np.linspace(0.1, 0.9, 9), axis=1).T - mean) / deviation
+        for value in np.unique(values[values > 0]).tolist()
+    }

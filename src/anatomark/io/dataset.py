@@ -14,11 +14,12 @@ from anatomark.io import annotations, images, layouts
 from anatomark.io.atomic import safe_names
 from anatomark.io.blame import reading
 from anatomark.io.cases import Case, Dataset
+from anatomark.io.folders import visible
 from anatomark.io.landmarks import files
 from anatomark.io.landmarks.matching import match_names
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.meshes import MESH_SUFFIXES
-from anatomark.io.problems import Problems
+from anatomark.io.problems import Problem, Problems
 from anatomark.io.tables import parse_json, read_text
 
 __all__ = ["Case", "Dataset", "open_dataset"]
@@ -85,10 +86,12 @@ def survey(
     mesh_folder = None if predicted and images_required and labels else layouts.part(root, "meshes")
     meshes = dict(_entries(mesh_folder, lambda path: path.is_dir() and bool(_mesh_files(path))))
     scan_names = {images.case_name(path) for path in images.find_scans(image_folder)} if image_folder else set()
+    known = len(problems)
     if layouts.part(root, "name_to_label.json", files.VOXEL_COHORT):
         points, labels = _nnlandmark_points(root, labels, description, problems), {}
     else:
         points = annotations.find_points(root, scan_names, problems)
+    unreadable = problems[known:]
 
     scans, chosen, in_frames = dict[str, Path](), 0, False
     if image_folder and (images_required or channel is not None or len(description.channels) < 2):
@@ -102,10 +105,10 @@ def survey(
         points = {case: found for case, found in points.items() if case in scans or found[0].name != files.VOXEL_COHORT}
     sources = [labels, {case: path for case, (path, _) in points.items()}, meshes]
     names = sorted(scans if images_required and scans else {case for source in sources for case in source})
-    if not any(sources) and not any(problem.file.parent.name.startswith("landmarks") for problem in problems):
+    if not any(sources) and not unreadable:
         problems.error(root, "it has no annotations", "put them in a folder labels/ or landmarks/ beside images/")
-    elif images_required and scans:
-        _pair(scans, sources, problems)
+    elif images_required and scans and any(sources):
+        _pair(scans, sources, unreadable, problems)
 
     structures = description.structures or _predicted_structures(root, problems) if labels or meshes else {}
     structures = structures or annotations.find_structures(labels.values(), problems)
@@ -137,16 +140,16 @@ def survey(
 
 
 def _entries(folder: Path | None, wanted: Callable[[Path], bool]) -> list[tuple[str, Path]]:
-    paths = images.visible(folder) if folder and folder.is_dir() else []
+    paths = visible(folder) if folder and folder.is_dir() else []
     return [(images.case_name(path), path) for path in paths if wanted(path)]
 
 
 def _holds_labels(path: Path) -> bool:
-    return any(map(images.is_volume, images.visible(path))) if path.is_dir() else images.is_volume(path)
+    return any(map(images.is_volume, visible(path))) if path.is_dir() else images.is_volume(path)
 
 
 def _mesh_files(folder: Path) -> list[Path]:
-    return [path for path in images.visible(folder) if path.suffix.lower() in MESH_SUFFIXES]
+    return [path for path in visible(folder) if path.suffix.lower() in MESH_SUFFIXES]
 
 
 def _meshes_by_structure(folder: Path, structures: Mapping[int, str], problems: Problems) -> dict[str, Path]:
@@ -162,8 +165,8 @@ def _as_scans(found: dict[str, Item], scans: Collection[str]) -> dict[str, Item]
     return {name if renamed.get(name, name) in found else renamed[name]: item for name, item in found.items()}
 
 
-def _pair(scans: Mapping[str, Path], sources: list[dict[str, Path]], problems: Problems) -> None:
-    unreadable = {files.landmark_case(problem.file) for problem in problems}
+def _pair(scans: Mapping[str, Path], sources: list[dict[str, Path]], unread: list[Problem], problems: Problems) -> None:
+    unreadable = {name(problem.file) for problem in unread for name in (files.landmark_case, images.case_name)}
     for kind, source in zip(("labels", "landmarks", "meshes"), sources, strict=True):
         lacking = [case for case in scans if case not in source]
         for count, case in enumerate(case for case in source if case not in scans):
@@ -202,7 +205,7 @@ def _nnlandmark_points(
 def _landmarks(
     found: annotations.Found, volumes: Mapping[str, Path], frame: str | None, unit: str | None, problems: Problems
 ) -> tuple[tuple[str, ...], dict[str, Landmarks], dict[str, PointList]]:
-    matching = match_names({case: points.labels for case, (_, points) in found.items()})
+    matching = match_names({case: points.names for case, (_, points) in found.items()})
     landmarks, ordered = {}, {}
     for case, (path, points) in found.items():
         where = "" if files.landmark_case(path) == case else f"in the case {case!r}, "

@@ -1,6 +1,7 @@
 """Where a data set keeps its files: anatomark's own layout, and those of the Decathlon, nnU-Net and nnLandmark."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Literal
 from anatomark.errors import AnatomarkError
 from anatomark.io import images
 from anatomark.io.blame import reading
+from anatomark.io.folders import visible
 from anatomark.io.problems import Problems, listed
 from anatomark.io.tables import column_key, parse_json, parse_table, read_text
 
@@ -34,7 +36,7 @@ class Description:
 
 def part(root: Path, *names: str) -> Path | None:
     """The first of the files or folders `names` that `root` has, in any letter case."""
-    entries = {path.name.casefold(): path for path in images.visible(root)}
+    entries = {path.name.casefold(): path for path in visible(root)}
     return next((entries[name.casefold()] for name in names if name.casefold() in entries), None)
 
 
@@ -151,23 +153,28 @@ def read_groups(path: Path, cases: Collection[str], problems: Problems) -> dict[
     rows = read_columns(path, ("case", "case_id", "case_name"), ("group", "group_id"))
     if rows is None:
         raise AnatomarkError(f"{path}: it lacks the columns case and group; give it the first line 'case,group'")
-    spellings = {case.casefold(): case for case in cases} | {case: case for case in cases}
+    spellings = {_folded(case): case for case in cases} | {case: case for case in cases}
     groups: dict[str, str] = {}
     strangers = []
     for line, name, group in rows:
         bare = images.case_name(name) if name and "/" not in name and "\0" not in name else name
-        case = next((spellings[key] for key in (name, bare, bare.casefold()) if key in spellings), None)
+        case = next((spellings[key] for key in (name, bare, _folded(bare)) if key in spellings), None)
         if case is None:
             strangers.append(name)
         elif group and groups.setdefault(case, group) != group:
             problems.error(path, f"line {line} puts {case!r} in a second group", "keep one row for each case")
     if unlisted := sorted(set(cases) - groups.keys()):
         # Rows that fit no case beside cases without a row are misspelt, and would let one person into two folds.
-        misspelt = [name for name in strangers if _loosely(name) in set(map(_loosely, unlisted))]
+        loose = set(map(_loosely, unlisted))
+        misspelt = [name for name in strangers if _loosely(name) in loose]
         hint = f", while its {listed(misspelt or strangers)} is no case" if strangers else ""
         message = f"it gives no group for {listed(unlisted)}{hint}"
         problems.add(bool(misspelt), path, message, "list each case by its file's name, or it is a group of its own")
     return groups
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _loosely(name: str) -> str:

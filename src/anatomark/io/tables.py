@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -108,24 +109,32 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
 
 def parse_table(text: str, is_header: Callable[[list[str]], bool]) -> Table | None:
     """The table under the first row that `is_header` accepts, split at tabs, semicolons or commas; None without one."""
-    for delimiter in "\t;,":
-        rows, above = split_rows(text, delimiter), list[str]()
-        for _, (_, cells) in zip(range(_HEADER_WITHIN), rows, strict=False):
-            if is_header(cells):
-                body = [_fitted(row, cells) for row in rows if row[1] != cells]
-                return Table(cells, body, delimiter, "\n".join(above))
-            above.append(" ".join(cells))
-    return None
+    headers = []
+    for delimiter in (delimiter for delimiter in "\t;," if delimiter in text):
+        candidates = islice(split_rows(text, delimiter), _HEADER_WITHIN)
+        if line := next((line for line, cells in candidates if is_header(cells)), None):
+            headers.append((line, delimiter))
+    if not headers:
+        return None
+    start, delimiter = min(headers, key=lambda header: header[0])
+    rows = list(split_rows(text, delimiter))
+    above = [" ".join(cells) for line, cells in rows if line < start]
+    header = rows[len(above)][1]
+    body = [(line, cells) for line, cells in rows[len(above) :] if cells != header and not _is_comment(cells)]
+    # Empty cells beyond the header are padding if every row has them, and else a sign of shifted columns.
+    padded = len({len(cells) for _, cells in body}) == 1
+    for line, cells in body:
+        if len(cells) == 1 or any(cells[len(header) :]) or (len(cells) > len(header) and not padded):
+            raise AnatomarkError(
+                f"line {line} has {len(cells)} cells under {len(header)} column titles; "
+                "remove notes, write decimals with a point, and quote names that hold the separator"
+            )
+    body = [(line, (cells + [""] * len(header))[: len(header)]) for line, cells in body]
+    return Table(header, body, delimiter, "\n".join(above))
 
 
-def _fitted(row: Row, header: list[str]) -> Row:
-    line, cells = row
-    if any(cells[len(header) :]):
-        raise AnatomarkError(
-            f"line {line} has {len(cells)} cells under {len(header)} column titles; "
-            "write decimals with a point, and quote names that hold the separator"
-        )
-    return line, (cells + [""] * len(header))[: len(header)]
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[1:])
 
 
 def is_number(cell: str) -> bool:

@@ -108,7 +108,7 @@ def _refuse_contradiction(points: PointList, frame: str | None, unit: str | None
 def _matched(found: Mapping[str, tuple[Path, PointList]], cohort: dict[str, Landmarks]) -> dict[str, Landmarks]:
     if len(cohort) == 1:
         return cohort
-    matching = match_names({case: points.labels for case, (_, points) in found.items()})
+    matching = match_names({case: points.names for case, (_, points) in found.items()})
     for case, (cause, mend) in matching.refused.items():
         raise AnatomarkError(f"{found[case][0]}: in the case {case!r}, {cause}; {mend}")
     return {case: matching.apply(case, landmarks) for case, landmarks in cohort.items()}

@@ -6,7 +6,8 @@ from pathlib import Path
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io.blame import reading
-from anatomark.io.images import case_name, visible
+from anatomark.io.folders import visible
+from anatomark.io.images import case_name
 from anatomark.io.landmarks import imported, slicer, table, tps
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.tables import parse_json, read_text, write_table, write_text

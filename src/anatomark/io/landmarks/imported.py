@@ -1,6 +1,7 @@
 """Formats that are read but not written: MNI .tag, MITK .mps, elastix, VerSe and nnLandmark."""
 
 import re
+from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 
@@ -45,7 +46,7 @@ def parse_mps(text: str) -> PointList:
         root = ElementTree.fromstring(text.lstrip())
     except ElementTree.ParseError as error:
         raise AnatomarkError(f"it is not valid XML ({error}); save it again from MITK") from None
-    series = [steps for steps in root.iterfind("point_set/time_series") if steps.find("point") is not None]
+    series = root.findall("point_set/time_series[point]") + root.findall("point_set[point]")  # or, of old, no time
     if root.tag != "point_set_file" or len(series) > 1:
         raise AnatomarkError("it is not one MITK point set at one time step; save one point set on its own")
     steps = series[0] if series else root
@@ -60,7 +61,8 @@ def parse_mps(text: str) -> PointList:
     except ValueError:
         raise AnatomarkError("a point or the geometry lacks a number; save it again from MITK") from None
     labels = [point.findtext("id", "") for point in points]
-    return PointList.of(labels, numbers, [Status.PRESENT] * len(points), frame="LPS", unit="mm")
+    found = PointList.of(labels, numbers, [Status.PRESENT] * len(points), frame="LPS", unit="mm")
+    return replace(found, labels_are_ids=True)
 
 
 def is_elastix(text: str) -> bool:

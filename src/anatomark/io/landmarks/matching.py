@@ -1,7 +1,6 @@
 """Which landmark of one case is which of another."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -42,28 +41,19 @@ def match_names(labels: Mapping[str, Sequence[str]]) -> Matching:
     """Matches each case's labels by name, or by order where they are absent, automatic or carry the case's name."""
     stripped = {case: _without_case(case, own) for case, own in labels.items()}
     uses = Counter(label for own in stripped.values() for label in set(own))
-    lists = Counter(_list_name(own) for own in labels.values())
     alike = len(set(stripped.values())) == 1
     named, ordered, refused = {}, [], {}
     for case, own in stripped.items():
-        carries_case, list_name = own != tuple(labels[case]), _list_name(labels[case])
         repeated = [label for label, count in Counter(own).items() if count > 1]
-        automatic = list_name is not None and (lists[list_name] == 1 or bool(_SLICER_LIST.fullmatch(list_name)))
-        shared = all(uses[label] > max(1, len(labels) / 2) for label in own)
-        if not own:
-            named[case] = own
-        elif not any(own) or len(repeated) == len(set(own)):
+        if own and (not any(own) or len(repeated) == len(set(own))):
             ordered.append(case)
-        elif repeated or not all(own):
-            if alike:
-                named[case] = unique_names(own)
-            else:
-                cause = f"several landmarks are called {repeated[0]!r}" if any(repeated) else "a landmark has no name"
-                refused[case] = (cause, "give each landmark a name of its own")
-        elif (list_name is not None or all(map(str.isdigit, own))) if carries_case else automatic and not shared:
+        elif (repeated or not all(own)) and not alike:
+            cause = f"several landmarks are called {max(repeated)!r}" if any(repeated) else "a landmark has no name"
+            refused[case] = (cause, "give each landmark a name of its own")
+        elif own and _is_automatic(labels[case], own, uses, len(labels)):
             ordered.append(case)
         else:
-            named[case] = own
+            named[case] = unique_names(own)
     own_names = _one_spelling(named)
     names = _union(list(own_names.values()))
     if ordered and not names:
@@ -85,9 +75,20 @@ def match_names(labels: Mapping[str, Sequence[str]]) -> Matching:
     return Matching(names, own_names, refused, doubtful)
 
 
+def _is_automatic(labels: Sequence[str], stripped: tuple[str, ...], uses: Counter[str], cases: int) -> bool:
+    """Whether a tool made the labels up. `uses` counts the cases that have each label once `stripped` of their name."""
+    list_name, only_here = _list_name(labels), all(uses[label] == 1 for label in stripped)
+    if stripped != tuple(labels):
+        return list_name is not None or all(map(str.isdigit, stripped)) or (only_here and cases > 1)
+    if list_name is None or all(uses[label] > max(1, cases / 2) for label in labels):
+        return False
+    return only_here or bool(_SLICER_LIST.fullmatch(list_name))
+
+
 def _without_case(case: str, labels: Sequence[str]) -> tuple[str, ...]:
     """The labels with the case's name taken out, if every one of them holds it as a word."""
-    word = re.compile(rf"(?<![^\W_]){re.escape(case)}(?![^\W_])", re.IGNORECASE)
+    joined = r"[^\W_]" if len(case) < 4 else r"\d"  # a short name turns up inside other words by chance
+    word = re.compile(rf"(?<![^\W_]){re.escape(case)}(?!{joined})", re.IGNORECASE)
     rest = tuple(word.sub("", label, count=1).strip(_SEPARATORS) for label in labels)
     return rest if all(rest) and all(map(word.search, labels)) else tuple(labels)
 
@@ -106,7 +107,7 @@ def _counts_up(labels: Sequence[str]) -> bool:
 def _one_spelling(named: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     """Names that differ only in letter case take the commonest spelling, unless some case has both."""
     counts = Counter(name for own in named.values() for name in own)
-    key = {name: unicodedata.normalize("NFC", name).casefold() for name in counts}
+    key = {name: name.casefold() for name in counts}
     distinct = {k for own in named.values() for k, count in Counter(key[name] for name in own).items() if count > 1}
     usual = {key[name]: name for name, _ in reversed(counts.most_common())}
     return {

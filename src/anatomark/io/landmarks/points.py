@@ -1,5 +1,6 @@
 """Points as a file gives them, and the one place where they become LPS millimetres."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,12 @@ class PointList:
     frame: str | None
     unit: str | None
     axes: str | None = None
+    labels_are_ids: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The labels as far as they say which landmark is which."""
+        return ("",) * len(self.labels) if self.labels_are_ids else self.labels
 
     @classmethod
     def of(
@@ -74,7 +81,9 @@ class PointList:
                     f"landmark {labels[index] or index + 1!r} lacks three usable coordinates; "
                     "place it, or mark it as missing"
                 )
-        return cls(tuple(label.strip() for label in labels), array, states, frame, unit, axes)
+        return cls(
+            tuple(unicodedata.normalize("NFC", label.strip()) for label in labels), array, states, frame, unit, axes
+        )
 
     def stating(self, frame: str | None, unit: str | None) -> "PointList":
         """`frame` and `unit` stand in for what the file leaves unsaid; they never overrule it."""

@@ -10,7 +10,7 @@ from typing import Any
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Landmarks, Status
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
-from anatomark.io.tables import Row, as_text, parse_numbers, split_rows
+from anatomark.io.tables import Row, as_text, is_number, parse_numbers, split_rows
 
 SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"
@@ -70,7 +70,7 @@ def _objects(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 
 def _status(point: dict[str, Any]) -> Status:
-    word = str(point.get("positionStatus", "defined" if point.get("position") else "undefined")).casefold()
+    word = str(point.get("positionStatus", "defined" if point.get("position") else "undefined")).strip().casefold()
     if word not in POSITION_STATUS:
         raise AnatomarkError(f"the positionStatus {word[:40]!r} is not known; use defined, missing or undefined")
     return POSITION_STATUS[word]
@@ -110,15 +110,16 @@ def parse_fcsv(text: str) -> PointList:
     """Any version of .fcsv. Slicer wrote RAS before it began to state the frame, and says so by a header line."""
     if "\n" in text:
         text = text.replace("\r", "")  # Slicer copies a stray one into the middle of a row
-    stated = re.search(r"columns *= *\w+\"?([,;\t])", text, re.IGNORECASE)
-    delimiter = ";" if re.search(r";[-+\d.,]+;[-+\d.,]+;", text) else stated[1] if stated else ","
+    # A spreadsheet may have saved the rows with another separator, which shows before the first number.
+    separator = re.search(r'^[^#,;\t\n]*([,;\t]) *"?[-+\u2212]?[\d.]', text, re.MULTILINE)
+    delimiter = separator[1] if separator else ","
     header: dict[str, str] = {}
     rows: list[Row] = []
     for line, cells in split_rows(text, delimiter):
         if cells[0].startswith("#"):
             key, _, value = ",".join(cells).lstrip("#").partition("=")
             header[key.replace(" ", "").casefold()] = value.strip(" ,;\t").casefold()
-        else:
+        elif header or any(map(is_number, cells[1:])):  # anything else is a title above the header
             rows.append((line, cells))
     modern = "markupsfiducialfileversion" in header or any(len(cells) > 11 for _, cells in rows)
     columns = re.split(r"\s*[,;\t]\s*", header.get("columns", _COLUMNS if modern else _SLICER3_COLUMNS))
@@ -141,7 +142,7 @@ def parse_fcsv(text: str) -> PointList:
 
 def _fcsv_status(row: Row) -> Status | None:
     line, cells = row
-    code = cells[_STATUS_COLUMN] if len(cells) > _STATUS_COLUMN else ""
+    code = cells[_STATUS_COLUMN].removesuffix(".0") if len(cells) > _STATUS_COLUMN else ""
     if code and code not in _BY_CODE:
         raise AnatomarkError(f"line {line}: {code[:40]!r} is not a position status; save the file again from Slicer")
     return _BY_CODE.get(code)

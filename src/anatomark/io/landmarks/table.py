@@ -19,7 +19,8 @@ _NAME_COLUMNS = ("landmark", "landmark_name", "label", "name", "point", "landmar
 _STATUS = POSITION_STATUS | {status.value: status for status in Status} | {"": None}
 _DEFINED = {"1": Status.PRESENT, "true": Status.PRESENT, "0": Status.UNANNOTATED, "false": Status.UNANNOTATED}
 _AXES = {"xyz": None, "lps": "LPS", "ras": "RAS", "ijk": "voxel"}
-_FILLER = {"pos", "position", "coord", "coordinate", "world", "in"}
+_SUMMARIES = ("total", "totals", "sum", "mean", "average")
+_FILLER = {"pos", "position", "coord", "coordinate", "world"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
     table = parse_table(text, lambda cells: bool(_triples(cells))) or _untitled(text)
     triples = _triples(table.header)
     if len({triple.name for triple in triples}) == 1:  # one point in several frames: take the one that says most
-        triples = [max(triples, key=lambda t: (t.frame in ("LPS", "RAS"), bool(t.frame), bool(t.unit)))]
+        triples = [max(triples, key=lambda t: (t.frame in ("LPS", "RAS"), t.frame != "voxel", bool(t.unit)))]
+    if len({(triple.frame, triple.unit) for triple in triples}) > 1:
+        raise AnatomarkError("its columns state different frames or units; title all of them like tip_x_lps_mm")
     frames = {t.frame for t in triples} | {parse_frame(w) for w in _stated(table, "frame", "coordinate_?system")}
     units = {t.unit for t in triples} | {parse_unit(word) for word in _stated(table, "units?")}
     if table.column("defined") is not None and table.column("locked") is not None:
@@ -60,6 +63,9 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
             raise AnatomarkError("it has a column for each coordinate but none that names the case; title one 'case'")
     elif name is None:
         name = _text_column(table, {case, table.column("status"), *triples[0].columns})
+    for line, row in table.rows[-1:]:
+        if row[0].casefold() in _SUMMARIES and _STATUS.keys().isdisjoint(filter(None, row)):
+            raise AnatomarkError(f"line {line} is a row of {row[0]!r} and not a landmark; remove it")
     cells = [(line, [row[column] for column in t.columns]) for line, row in table.rows for t in triples]
     numbers = iter(parse_numbers(cells, table.delimiter))
     cases: dict[str | None, list[tuple[str, list[float], Status | None]]] = defaultdict(list)
@@ -67,7 +73,7 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
         if case is not None and not row[case]:
             raise AnatomarkError(f"line {line} names no case; fill in the column {table.header[case]!r} on every row")
         for triple in triples:
-            label = triple.name if len(triples) > 1 else "" if name is None else row[name]
+            label = triple.name if len(triples) > 1 or name is None else row[name]
             cases[None if case is None else row[case]].append((label, next(numbers), status))
     if not cases:
         return {None: PointList.of([], [], frame=frame, unit=unit)} if case is None else {}
@@ -92,25 +98,34 @@ def _triples(header: list[str]) -> list[_Triple]:
                 if letter[0].lower() in axes and (axes == "xyz" or not _describe(before, after)[0]):
                     groups[axes, column_key(before), column_key(after)][letter[0].lower()].append(column)
                     groups[axes, column_key(before), column_key(after)].setdefault("at", [letter.start()])
-    triples = []
+    triples, incomplete = [], []
     for (axes, _, _), found in groups.items():
-        if all(axis in found for axis in axes):
+        if axes == "xyz" and sum(axis in found for axis in axes) == 2:
+            incomplete.append(header[min(min(found[axis]) for axis in axes if axis in found)])
+        elif all(axis in found for axis in axes):
             title = header[min(found[axis][0] for axis in axes)]
             if any(len(found[axis]) > 1 for axis in axes):
                 raise AnatomarkError(f"several columns are titled {title!r}; title them like tip_x, tip_y, tip_z")
             name, frame, unit = _describe(title[: found["at"][0]], title[found["at"][0] + 1 :])
             triples.append(_Triple(tuple(found[axis][0] for axis in axes), name, frame or _AXES[axes], unit))
+    if incomplete and any(triple.name for triple in triples):
+        raise AnatomarkError(
+            f"the column {incomplete[0]!r} lacks one of its two fellows; give x, y and z for each landmark"
+        )
     return triples
 
 
 def _describe(before: str, after: str) -> tuple[str, str | None, str | None]:
     """The landmark's name, the frame and the unit in the words on either side of a title's axis letter."""
-    head, tail = column_key(before).split("_"), column_key(after).split("_")
-    known = FRAMES.keys() | MM_PER_UNIT.keys() | _FILLER | {""}
-    words = [word for part in (head, tail) if set(part) <= known for word in part]
-    name = " ".join(part for part, keys in ((before, head), (after, tail)) if not set(keys) <= known)
+    head, tail = (list(re.finditer(r"[^\W_]+", part)) for part in (before, after))
+    words = []
+    while tail and tail[-1][0].casefold() in (*FRAMES, *MM_PER_UNIT, *_FILLER, "in"):
+        words.append(tail.pop()[0].casefold())
+    if all(word[0].casefold() in (*FRAMES, *_FILLER) for word in head):
+        words, before = words + [word[0].casefold() for word in head], ""
+    name = " ".join(part.strip(" _.-:") for part in (before, after[: tail[-1].end()] if tail else ""))
     frame = next((FRAMES[word] for word in words if word in FRAMES), None)
-    return name.strip(" _.-:#"), frame, next((word for word in words if word in MM_PER_UNIT), None)
+    return name.strip(), frame, next((word for word in words if word in MM_PER_UNIT), None)
 
 
 def _stated(table: Table, *keys: str) -> set[str]:
@@ -151,7 +166,7 @@ def _statuses(table: Table) -> Iterator[Status | None]:
 
 def _untitled(text: str) -> Table:
     """Rows of three numbers, or of a name and three numbers, without column titles."""
-    for delimiter in "\t;, ":
+    for delimiter in (delimiter for delimiter in "\t;, " if delimiter in text):
         rows: list[Row] = [row for row in split_rows(text, delimiter) if not row[1][0].startswith("#")]
         if delimiter == " ":
             rows = [(line, [cell for cell in cells if cell]) for line, cells in rows]

@@ -1,0 +1,142 @@
+import json
+import pickle
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+from landmark_files import CENTRED, PLACES, assert_same, phantom, write_case, write_dataset
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import LabelMap, Mesh, Status, Volume
+from anatomark.io.check import check_dataset
+from anatomark.io.dataset import open_dataset
+from anatomark.io.images import to_nibabel, write_volume
+from anatomark.io.labels import write_labels
+from anatomark.io.landmarks import write_cohort, write_landmarks
+from anatomark.io.meshes import write_mesh
+from anatomark.io.tables import write_table
+
+IMAGE, LABELS, LANDMARKS = phantom(0)
+TETRAHEDRON = Mesh(np.eye(4)[:, :3], np.array([[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]]))
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_dataset(tmp_path, 3)
+
+
+def test_own_layout(root):
+    (root / "cases.csv").write_text("\ufeffGroup;Case\nanna;CASE0\n\nanna;case2.nii.gz\n")
+    write_landmarks(LANDMARKS.select(["nape", "nose"]), root / "landmarks/case0.mrk.json")
+    dataset = pickle.loads(pickle.dumps(open_dataset(root)))
+    assert (dataset.structures, dataset.modality) == ({1: "left lobe", 2: "right lobe"}, "ct")
+    assert dataset.landmark_names == tuple(PLACES)
+    assert [(case.name, case.group) for case in dataset.subset([2, 1]).cases] == [("case1", "case1"), ("case2", "anna")]
+    case = dataset.cases[0]
+    assert case.landmarks.status == (Status.PRESENT, *[Status.UNANNOTATED] * 4, Status.PRESENT)
+    np.testing.assert_array_equal(case.landmarks["nape"], LANDMARKS["nape"])
+    np.testing.assert_array_equal(case.read_image().array, IMAGE.array)
+    np.testing.assert_array_equal(case.read_labels(CENTRED).array, LABELS.array)
+    assert case.read_meshes() == {}
+
+
+def test_structures_are_those_of_any_case_unless_dataset_json_chooses(root):
+    write_volume(Volume(LABELS.array * 3, CENTRED), root / "labels/case2.nii.gz")
+    (root / "dataset.json").write_text('{"labels": {"ear": 2}}')
+    assert np.unique(open_dataset(root).cases[0].read_labels().array).tolist() == [0, 2]
+    (root / "dataset.json").unlink()
+    assert open_dataset(root).structures == {value: f"label_{value}" for value in (1, 2, 3, 6)}
+
+
+def test_named_segments_get_one_value_whatever_their_order(tmp_path):
+    for case, names in (("a", ("left", "right")), ("b", ("left", "right")), ("c", ("right", "left"))):
+        write_case(tmp_path, case, IMAGE)
+        labels = LabelMap(LABELS.array, CENTRED, names=dict(enumerate(names, 1)))
+        write_labels(labels, tmp_path / f"labels/{case}.seg.nrrd")
+    dataset = open_dataset(tmp_path)
+    assert dataset.structures == {1: "left", 2: "right"}
+    np.testing.assert_array_equal(dataset.cases[2].read_labels(CENTRED).array == 1, LABELS.array == 2)
+    write_case(tmp_path, "d", IMAGE, LABELS)
+    with pytest.raises(AnatomarkError, match=r"add a dataset\.json"):
+        open_dataset(tmp_path)
+
+
+def test_a_cohort_table_or_files_of_voxel_indices(root):
+    shutil.rmtree(root / "landmarks")
+    write_cohort({f"case{seed}": phantom(seed)[2] for seed in range(3)}, root / "landmarks.csv")
+    assert_same(open_dataset(root).cases[0].landmarks, LANDMARKS)
+    write_table(root / "landmarks/case0.csv", "xyz", CENTRED.to_index(LANDMARKS.positions))
+    with pytest.raises(AnatomarkError, match="--frame"):
+        open_dataset(root)
+    np.testing.assert_allclose(open_dataset(root, frame="voxel").cases[0].landmarks.positions, LANDMARKS.positions)
+
+
+@pytest.mark.parametrize("layout", ["decathlon", "nnunet"])
+def test_several_channels_need_a_choice(tmp_path, layout):
+    write_volume(LABELS, tmp_path / "labelsTr/a_001.nii.gz")
+    write_volume(IMAGE, tmp_path / "imagesTs/b_002_0000.nii.gz")
+    channels = {"0": "T2", "1": "CT"}
+    if layout == "nnunet":
+        description = {"channel_names": channels, "labels": {"background": 0, "both": [1, 2], "core": 2}}
+        for number in (0, 1):
+            write_volume(Volume(IMAGE.array + number, CENTRED), tmp_path / f"imagesTr/a_001_000{number}.nii.gz")
+    else:
+        description = {"modality": channels, "labels": {"0": "background", "1": "label_1", "2": "core"}}
+        (tmp_path / "imagesTr").mkdir()
+        frames = nibabel.Nifti1Image(np.stack([IMAGE.array, IMAGE.array + 1], axis=3), to_nibabel(IMAGE).affine)
+        nibabel.save(frames, tmp_path / "imagesTr/a_001.nii.gz")
+    (tmp_path / "imagesTr/._a_001.nii.gz").write_bytes(b"resource fork")
+    (tmp_path / "dataset.json").write_text(json.dumps(description))
+    for channel in (None, "PET"):
+        with pytest.raises(AnatomarkError, match=r"--channel \(0 for 'T2', 1 for 'CT'\)"):
+            open_dataset(tmp_path, channel=channel)
+    for channel, number, modality in (("t2", 0, "mr"), (1, 1, "ct")):
+        dataset = open_dataset(tmp_path, channel=channel)
+        (case,) = dataset.cases
+        assert (case.name, dataset.modality, dataset.structures) == ("a_001", modality, {1: "label_1", 2: "core"})
+        np.testing.assert_array_equal(case.read_image().array, IMAGE.array + number)
+        assert case.read_image().grid.matches(CENTRED)
+    assert len(open_dataset(tmp_path, images_required=False).cases) == 1
+
+
+def test_nnlandmark_cubes_are_landmarks_and_not_structures(tmp_path):
+    cubes = np.zeros(CENTRED.shape, np.uint8)
+    cubes[3:6, 7:10, 11:14] = 2
+    write_volume(IMAGE, tmp_path / "imagesTr/a_0000.nii.gz")
+    write_volume(Volume(cubes, CENTRED), tmp_path / "labelsTr/a.nii.gz")
+    (tmp_path / "dataset.json").write_text('{"labels": {"background": 0, "top": 1, "tip": 2}}')
+    (tmp_path / "name_to_label.json").write_text('{"top": 1, "tip": 2}')
+    (tmp_path / "all_landmarks_voxel.json").write_text('{"a": {"tip": [4, 8, 12]}, "test": {"tip": [1, 1, 1]}}')
+    for expected in (("top", "tip"), ("tip",)):
+        dataset = open_dataset(tmp_path)
+        assert (dataset.structures, dataset.landmark_names, dataset.cases[0].read_labels()) == ({}, expected, None)
+        np.testing.assert_allclose(dataset.cases[0].landmarks["tip"], CENTRED.to_world([4, 8, 12]))
+        shutil.rmtree(tmp_path / "labelsTr", ignore_errors=True)
+
+
+def test_structures_may_come_from_meshes_alone(tmp_path):
+    write_mesh(TETRAHEDRON, tmp_path / "meshes/a/L4%2FL5.ply")
+    with pytest.raises(AnatomarkError, match="no scans"):
+        open_dataset(tmp_path)
+    dataset = open_dataset(tmp_path, images_required=False)
+    assert (dataset.structures, dataset.cases[0].image_path) == ({1: "L4/L5"}, None)
+    np.testing.assert_array_equal(dataset.cases[0].read_meshes()["L4/L5"].faces, TETRAHEDRON.faces)
+
+
+def test_corrected_predictions_are_training_data(root):
+    (root / "dataset.json").unlink()
+    (root / "report.html").touch()
+    (root / "labels/.anatomark-partial-1.nii.gz").touch()
+    write_table(root / "structures.csv", ["case", "structure", "label"], [["case0", "=left", 1], ["case0", "right", 2]])
+    write_mesh(TETRAHEDRON, root / "meshes/case0/right.ply")
+    write_cohort({f"case{seed}": phantom(seed)[2] for seed in range(3)}, root / "landmarks.csv")
+    assert check_dataset(root) == []
+    corrected = phantom(9)[2]
+    write_landmarks(corrected, root / "landmarks/case0.mrk.json")
+    dataset = open_dataset(root)
+    assert dataset.structures == {1: "=left", 2: "right"}
+    assert_same(dataset.cases[0].landmarks, corrected)
+    assert dataset.cases[0].read_meshes() == {}
+    assert list(open_dataset(root, images_required=False).cases[0].read_meshes()) == ["right"]
+    assert [(problem.severity, problem.file.name) for problem in check_dataset(root)] == [("warning", "landmarks.csv")]
