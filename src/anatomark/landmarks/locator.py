@@ -16,10 +16,11 @@ from anatomark.geometry.transforms import (
 )
 from anatomark.landmarks.detector import LandmarkExample, Location
 from anatomark.landmarks.spatial import SpatialModel
-from anatomark.landmarks.votes import consensus, read_votes, vote_gradient, vote_targets
+from anatomark.landmarks.votes import consensus, read_votes, offsets_in, vote_gradient
+from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, train_network
-from anatomark.learning.probe import Probe, Shaker, supply_from
+from anatomark.learning.probe import Probe
 from anatomark.parts import stored
 
 _BEACONS = 12
@@ -114,7 +115,7 @@ def train_locator(
 
         def draw(case: tuple[LandmarkExample, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
             example, positions = case
-            shaker = Shaker(rng, example.scan, crop=0.3 if compass else 0.6, keep=0.5 if compass else 0.25)
+            shaker = Shaker(rng, example.scan, unit, crop=0.3 if compass else 0.6, keep=0.5 if compass else 0.25)
             goals = positions.mean(axis=0, keepdims=True) if compass else positions[beacons]
             centres = rng.normal(rng.choice(goals, count), extent / (14 if compass else 8))
             anywhere = (rng.random(count) < 0.3) | ~shaker.grid.contains(centres)
@@ -123,7 +124,8 @@ def train_locator(
             if compass:
                 tips = centres[:, None] + 2 * unit * example.rotation.T
                 goals = np.concatenate([np.broadcast_to(goals, (count, 1, 3)), tips], axis=1)
-            return probe.read(example.scan, centres, frames, shaker=shaker), vote_targets(goals, centres, frames, unit)
+            offsets = shaker.unwarped(offsets_in(frames, centres, goals))
+            return probe.read(example.scan, centres, frames, shaker=shaker), offsets / unit
 
         def loss(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
             return vote_gradient(outputs.reshape(len(outputs), -1, 4), targets).reshape(len(outputs), -1)

@@ -8,8 +8,9 @@ import numpy as np
 from anatomark.geometry import Scan
 from anatomark.landmarks.detector import Candidates, Detector, DetectorTrainer, LandmarkExample, Location
 from anatomark.landmarks.locator import Locator, train_locator
-from anatomark.landmarks.point_net import PointNet, train_point_net
+from anatomark.landmarks.point_net import PointNet, sightings, train_point_net
 from anatomark.landmarks.spatial import SpatialModel
+from anatomark.landmarks.symmetry import mirror_partners
 from anatomark.learning.context import Context
 from anatomark.parts import stored
 
@@ -73,11 +74,14 @@ def train_landmarks(
 ) -> LandmarkModel:
     """The first `named` landmarks are the user's. The rest only start the shape fit, and get less training."""
     spatial = SpatialModel.learn(examples, context.voxel)
+    mirror, partners = mirror_partners(spatial.mean[:named], spatial.scatter[:named])
     each = float(np.clip(_SAMPLES_IN_ALL / max(named, 1), *_SAMPLES_EACH))
 
     def net(index: int) -> PointNet:
+        seen = sightings(examples, index, partners[index] if index < named else -1, mirror)
+        samples = context.effort * (each if index < named else _SAMPLES_AN_ANCHOR)
         return train_point_net(
-            examples, index, spatial.scatter[index], each if index < named else _SAMPLES_AN_ANCHOR, context
+            seen, spatial.scatter[index], samples, context.voxel, context.extent, context.rng("point", index)
         )
 
     locator, trained, nets = context.workers.together(

@@ -9,17 +9,17 @@ from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
 from anatomark.geometry.transforms import random_rotations
 from anatomark.landmarks.detector import Candidates, LandmarkExample
-from anatomark.landmarks.votes import read_votes, vote_gradient, vote_targets
-from anatomark.learning.context import Context
+from anatomark.landmarks.votes import read_votes, offsets_in, vote_gradient
+from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.network import Network, sigmoid, train_network
-from anatomark.learning.probe import Probe, Shaker, supply_from
+from anatomark.learning.probe import Probe
 from anatomark.parts import stored
 
 _STARTS = ball_pattern(3)
 _VOTERS = np.random.default_rng(0).standard_normal((24, 3))
 _VOTERS = np.r_[_VOTERS, -_VOTERS]
 _VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
-TUNE = dict(hidden=(64, 48), deg=8, stretch=0.08, vote=0.2, near=0.1, side=5, batch=256)
+TUNE = dict(hidden=(64, 48), deg=8, stretch=0.08, vote=0.2, near=0.1, side=5, batch=256, mirror=1, fine=1, coarse=2.5)
 
 
 @dataclass(frozen=True)
@@ -68,37 +68,52 @@ class PointNet:
         return votes[:, 0], errors[:, 0], sigmoid(outputs[:, 4])
 
 
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """A landmark's `position` in a scan, NaN if it is known not to be there. `frame` may be mirrored."""
+
+    scan: Scan
+    position: np.ndarray
+    frame: np.ndarray
+
+
+def sightings(examples: Sequence[LandmarkExample], index: int, partner: int, mirror: np.ndarray) -> list[Sighting]:
+    """What landmark `index` learns from, each as often as it should be seen. Its mirrored `partner` counts half."""
+    seen = [Sighting(e.scan, e.positions[index], e.rotation) for e in examples if e.present[index]]
+    absent = [Sighting(e.scan, e.positions[index], e.rotation) for e in examples if e.missing[index]]
+    mirrored = [
+        Sighting(e.scan, e.positions[partner], e.rotation @ mirror)
+        for e in examples
+        if partner >= 0 and e.present[partner]
+    ]
+    return 4 * seen + 2 * TUNE["mirror"] * mirrored + absent[: len(seen) // 2]
+
+
 def train_point_net(
-    examples: Sequence[LandmarkExample], index: int, scatter: float, samples: float, context: Context
+    seen: Sequence[Sighting], scatter: float, samples: float, voxel: float, extent: float, rng: np.random.Generator
 ) -> PointNet:
     """`scatter` is how far this landmark strays, in mm, from where the others would put it."""
-    rng = context.rng("point", index)
-    reach = max(float(np.clip(5 * scatter, context.extent / 20, context.extent / 6)), 5 * context.voxel)
-    ratio = reach / 2.5 / context.voxel
-    steps = context.voxel * np.geomspace(1, max(ratio, 4), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
+    reach = max(float(np.clip(5 * scatter, extent / 20, extent / 6)), 5 * voxel)
+    voxel = voxel * TUNE["fine"]
+    ratio = reach / TUNE["coarse"] / voxel
+    steps = voxel * np.geomspace(1, max(ratio, 4), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
     probe = Probe((ball_pattern(TUNE["side"]),) * len(steps), tuple(steps.tolist()), outside=-0.25)
 
-    def draw(example: LandmarkExample, count: int) -> tuple[np.ndarray, np.ndarray]:
-        shaker, goal = Shaker(rng, example.scan, crop=0.3), example.positions[index]
+    def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
+        shaker, goal = Shaker(rng, sighting.scan, reach, crop=0.3), np.nan_to_num(sighting.position, nan=1e6)
         centres = rng.normal(
-            np.nan_to_num(goal),
-            reach * rng.choice([TUNE["near"], 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]),
+            goal, reach * rng.choice([TUNE["near"], 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1])
         )
-        anywhere = (rng.random(count) < 0.06) | ~shaker.grid.contains(centres) | np.isnan(goal[0])
+        anywhere = (rng.random(count) < 0.06) | ~shaker.grid.contains(centres)
         centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
-        frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
-        offsets = np.nan_to_num(vote_targets(goal, centres, frames, reach / 2)[:, 0], nan=100)
-        return probe.read(example.scan, centres, frames, shaker=shaker), offsets
+        frames = sighting.frame @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
+        offsets = shaker.unwarped(offsets_in(frames, centres, goal)[:, 0])
+        return probe.read(sighting.scan, centres, frames, shaker=shaker), offsets / (reach / 2)
 
     def loss(outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         reaches = np.sqrt(np.einsum("ni,ni->n", offsets, offsets))[:, None] / 2
         votes = vote_gradient(outputs[:, :4], offsets) * (reaches < 1.6)
         return np.hstack([votes, sigmoid(outputs[:, 4:]) - np.clip(2.5 - 1.5 * reaches, 0, 1)])
 
-    present = [e for e in examples if e.present[index]]
-    # Scans without the landmark teach only what it is not, so a few turns are enough for them.
-    absent = [e for e in examples if e.missing[index]][: len(present)]
-    supply = supply_from(present * 4 + absent, draw, rng)
-    return PointNet(
-        probe, train_network(supply, loss, TUNE["hidden"], 5, samples * context.effort, rng, batch=TUNE["batch"]), reach
-    )
+    network = train_network(supply_from(seen, draw, rng), loss, TUNE["hidden"], 5, samples, rng, batch=TUNE["batch"])
+    return PointNet(probe, network, reach)

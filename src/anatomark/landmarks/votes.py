@@ -11,11 +11,11 @@ def read_votes(
     return positions, unit * _errors(outputs)
 
 
-def vote_targets(points: np.ndarray, centres: np.ndarray, frames: np.ndarray, unit: float) -> np.ndarray:
-    """The (n, points, 3) outputs that would vote for `points`."""
+def offsets_in(frames: np.ndarray, centres: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The (n, points, 3) coordinates of `points` in each probe's frame."""
     across = np.cross(frames[:, :, [1, 2, 0]], frames[:, :, [2, 0, 1]], axis=1)
     volumes = np.einsum("ni,ni->n", frames[:, :, 0], across[:, :, 0])
-    return (points - centres[:, None]) @ across / (unit * volumes[:, None, None])
+    return (points - centres[:, None]) @ across / volumes[:, None, None]
 
 
 def vote_gradient(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

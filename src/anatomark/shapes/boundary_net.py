@@ -9,9 +9,10 @@ from anatomark.geometry import Mesh, Scan
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import least_aligned_axes, normal_frames
+from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, softmax, train_network
-from anatomark.learning.probe import Probe, Shaker, supply_from, waves
+from anatomark.learning.probe import Probe, waves
 from anatomark.parts import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
@@ -71,12 +72,14 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
 
     def draw(case: tuple[SurfaceExample, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
         example, normals, seen = case
-        shaker = Shaker(rng, example.scan, crop=0.15)
+        shaker = Shaker(rng, example.scan, 12 * step, crop=0.15)
         in_view = seen[shaker.grid.contains(example.mesh.vertices[seen])]
         chosen = rng.choice(in_view if len(in_view) else seen, count)
         frames = normal_frames(normals[chosen], guides[chosen] @ example.rotation.T) @ shaker.frames(count, 12, 0.1)
         moves = rng.standard_normal(count) * rng.choice([0.15, 0.5], count) * offsets[-1]
-        centres = example.mesh.vertices[chosen] - moves[:, None] * frames[:, :, 0]
+        centres = example.mesh.vertices[chosen] - np.einsum(
+            "nij,nj->ni", frames, shaker.warped(np.outer(moves, [1, 0, 0]))
+        )
         features = probe.read(
             example.scan, centres, frames, waves(places[chosen] + rng.normal(0, 0.08, (count, 3))), shaker
         )

@@ -13,9 +13,10 @@ from scipy import ndimage
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.raster import rasterise, signed_distances
 from anatomark.geometry.sampling import ball_pattern, box_pattern, resample, sample
+from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, sigmoid, train_network
-from anatomark.learning.probe import Probe, Shaker, supply_from, waves
+from anatomark.learning.probe import Probe, waves
 from anatomark.parts import stored
 from anatomark.shapes.boundary_net import surface_step
 from anatomark.shapes.correspondence import Region
@@ -108,7 +109,7 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
 
     def draw(case: tuple[SurfaceExample, Region, np.ndarray, _Body], count: int) -> tuple[np.ndarray, np.ndarray]:
         example, region, edge, body = case
-        shaker = Shaker(rng, example.scan, crop=0.15)
+        shaker = Shaker(rng, example.scan, 12 * step, crop=0.15)
         centres = rng.normal(rng.choice(edge, 2 * count), rng.choice([1.5 * step, 0.6 * reach], (2 * count, 1)))
         centres = centres[np.argsort(shaker.grid.depth(centres) < -step, kind="stable")[:count]]
         frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
@@ -119,7 +120,7 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
             places[f, 0] = 2 * body.centre[0] - places[f, 0]
         extra = body.features(places)
         features = probe.read(example.scan, centres, frames, extra, shaker, tones=len(body.tones))
-        return features, sample(region.mask, centres, frames, _BLOCK * step, gain=1 / 255)
+        return features, sample(region.mask, centres, frames, shaker.warped(_BLOCK * step), gain=1 / 255)
 
     cases = [
         (e, r, edge, _Body.of(e.scan, e.mesh, e.rotation))

@@ -1,0 +1,109 @@
+"""Making tens of scans look like thousands."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from anatomark.compiled import kernel
+from anatomark.geometry import Scan
+from anatomark.geometry.mesh import unit
+from anatomark.geometry.transforms import random_rotations
+from anatomark.learning.network import Supply
+
+Example = TypeVar("Example")
+
+_CASES_A_POOL = 24
+_NOISE = np.random.default_rng(0).standard_normal(1 << 15, np.float32)
+_WAVES = 8
+TUNE = dict(gain=0.15, noise=0.04, shake=0.25, bend=0.4, warp=0.0, mix=0.0, wig=0.0)
+
+
+class Shaker:
+    """The random disturbances of one scan's samples: its view, shape, sharpness and contrast.
+
+    Warps have wavelengths of a few times `size` mm. With the chance `crop`, the view loses part of one axis, down to
+    `keep` of it; `grid` is what is left.
+    """
+
+    def __init__(self, rng: np.random.Generator, scan: Scan, size: float, *, crop: float, keep: float = 0.3) -> None:
+        self.rng = rng
+        self.blur = 2 * scan.voxel if rng.random() < 0.12 else 0.0
+        self.view = np.array([[0.0] * 3, [1.0] * 3])
+        if rng.random() < crop:
+            length = rng.uniform(keep, 1)
+            start = np.clip(rng.uniform(-0.2, 1.2 - length), 0, 1 - length)
+            self.view[:, rng.choice(3, p=[0.6, 0.2, 0.2])] = start, start + length
+        bounds = np.maximum(np.round(self.view * scan.grid.shape).astype(int), [[0], [1]])
+        self.grid = scan.grid.cropped(tuple(slice(min(a, b - 1), b) for a, b in bounds.T))
+        frequencies = rng.uniform(1, 3, _WAVES) / size
+        self._waves = unit(rng.standard_normal((_WAVES, 3))).T * frequencies
+        self._phases = rng.uniform(0, 2 * np.pi, _WAVES)
+        self._heights = rng.normal(0, TUNE["warp"] / np.sqrt(_WAVES), (_WAVES, 3)) / frequencies[:, None]
+
+    def frames(self, count: int, degrees: float | np.ndarray, stretch: float) -> np.ndarray:
+        """(count, 3, 3) near the identity: turned, scaled and sheared."""
+        scales = np.exp(self.rng.normal(0, stretch, (count, 1, 1)))
+        return random_rotations(self.rng, count, degrees) @ (
+            self.rng.normal(0, stretch / 2, (count, 3, 3)) + scales * np.eye(3)
+        )
+
+    def warped(self, offsets: np.ndarray) -> np.ndarray:
+        """Where offsets (..., 3) from a probe's centre, in mm, really sample the scan."""
+        return (
+            offsets
+            + (np.sin((offsets @ self._waves + self._phases).astype(np.float32)) - np.sin(self._phases)) @ self._heights
+        )
+
+    def unwarped(self, offsets: np.ndarray) -> np.ndarray:
+        """Where the probe sees what lies at `offsets`."""
+        seen = offsets
+        for _ in range(3):
+            seen = seen + offsets - self.warped(seen)
+        return seen
+
+    def slipped(self, centres: np.ndarray, step: float) -> np.ndarray:
+        """Coarse scales slip against the finest, so that one subject's surroundings cannot be memorised."""
+        return self.rng.normal(centres, TUNE["shake"] * step) if step else centres
+
+    def recolour(self, features: np.ndarray, offsets: np.ndarray, tones: int) -> None:
+        """Change the contrast of each row's samples, taken at `offsets`, and of the `tones` columns after them."""
+        count, width = len(features), len(offsets) + tones
+        if TUNE["mix"]:
+            radius = np.linalg.norm(offsets, axis=1).max()
+            for rows in np.array_split(np.arange(int(count * TUNE["mix"])), 6):
+                cols = np.flatnonzero(offsets @ unit(self.rng.standard_normal(3)) > radius * self.rng.uniform(0.1, 0.6))
+                features[np.ix_(rows, cols)] = features[np.ix_(self.rng.integers(0, count, len(rows)), cols)]
+        curves = self.rng.normal(
+            0, [TUNE["gain"], TUNE["bend"], TUNE["gain"] / 5, TUNE["noise"], TUNE["wig"]], (count, 5)
+        )
+        curves[:, 0] = np.exp(curves[:, 0])
+        _recolour(features, width, curves.astype(np.float32), _NOISE, self.rng.integers(0, len(_NOISE) - width, count))
+
+
+def supply_from(
+    examples: Sequence[Example], draw: Callable[[Example, int], tuple[np.ndarray, np.ndarray]], rng: np.random.Generator
+) -> Supply:
+    """Pools of samples that `draw(example, count)` makes, with the examples taking turns."""
+    queue: list[int] = []
+
+    def supply(count: int) -> tuple[np.ndarray, np.ndarray]:
+        while len(queue) < _CASES_A_POOL:
+            queue.extend(rng.permutation(len(examples)))
+        parts = [draw(examples[queue.pop(0)], -(-count // _CASES_A_POOL)) for _ in range(_CASES_A_POOL)]
+        features, targets = zip(*parts, strict=True)
+        return np.concatenate(features), np.concatenate(targets, dtype=np.float32)
+
+    return supply
+
+
+@kernel
+def _recolour(features: np.ndarray, width: int, curves: np.ndarray, noise: np.ndarray, starts: np.ndarray) -> None:
+    zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
+    for n in range(len(features)):
+        gain, bend, offset, spread, twist = curves[n, 0], curves[n, 1], curves[n, 2], curves[n, 3], curves[n, 4]
+        row, grain = features[n], noise[starts[n] :]
+        for m in range(width):
+            x = row[m]
+            curved = x + (bend + twist * (x - half)) * x * (one - x)
+            row[m] = min(max(gain * curved + offset + spread * grain[m], zero), one) if x >= 0 else x
