@@ -62,6 +62,7 @@ def wide_jdl(examples, context):
 ABLATIONS = {
     "pca": (train_pca, None, {}),
     "jdl": (train_jdl, None, {}),
+    "jdl, weight 0": (partial(train_jdl, weight=0), None, {}),
     "jdl, box twice as wide": (wide_jdl, None, {}),
     "jdl on raw boxes": (train_jdl, dictionary_cost, {"describe": raw_box}),
     "... with polarity": (train_jdl, dictionary_cost, {"describe": signed_box}),
@@ -83,25 +84,13 @@ def folds(training_set, count):
             yield [e for e in examples if e.group % FOLDS != fold], [c for c in cases if c[0].group % FOLDS == fold]
 
 
-def scored_vertices(example):
+def record_errors(row, example, places):
+    """`places` is (vertices, choices, 3), and each vertex is credited with its best choice."""
     seen = np.flatnonzero(example.scan.grid.contains(example.mesh.vertices))
-    return np.random.default_rng(0).permutation(seen)[:SCORED_VERTICES]
-
-
-def record_errors(row, example, start, moves):
-    scored = scored_vertices(example)
-    points = (start.vertices + moves[:, None] * start.normals)[scored]
-    row["surface"].extend(np.abs(signed_distances(example.mesh, points)))
-    row["vertex"].extend(np.linalg.norm(points - example.mesh.vertices[scored], axis=1))
-
-
-def best_moves(example, start, context):
-    """What a perfect cost would choose among the published positions."""
-    offsets, scored = line_offsets(context, PUBLISHED_POSITIONS, None), scored_vertices(example)
-    distances = signed_distances(example.mesh, line_points(start, offsets)[scored].reshape(-1, 3))
-    moves = np.zeros(len(start.vertices))
-    moves[scored] = offsets[np.abs(distances).reshape(len(scored), -1).argmin(axis=1)]
-    return moves
+    scored = np.random.default_rng(0).permutation(seen)[:SCORED_VERTICES]
+    to_surface = np.abs(signed_distances(example.mesh, places[scored].reshape(-1, 3)))
+    row["surface"].extend(to_surface.reshape(len(scored), -1).min(axis=1))
+    row["vertex"].extend(np.linalg.norm(places[scored] - example.mesh.vertices[scored, None], axis=2).min(axis=1))
 
 
 def disturbed(mesh, rng):
@@ -122,13 +111,13 @@ def dice(mesh, example, region):
 def measure(training_set, methods, fold_count, whole_fit):
     """For each method, lists of its errors, Dice scores and CPU times."""
     rows, context = defaultdict(lambda: defaultdict(list)), training_set.context
-    rng = np.random.default_rng(0)
+    rng, published = np.random.default_rng(0), line_offsets(context, PUBLISHED_POSITIONS, None)
     for training, tests in folds(training_set, fold_count):
         model = ShapeModel.learn([e.mesh for e in training], [e.rotation for e in training])
         cases = [(e, region, model.mean_at(e.mesh), disturbed(model.mean_at(e.mesh), rng)) for e, region in tests]
         for example, region, posed, rough in cases:
-            record_errors(rows["no move"], example, posed, np.zeros(len(posed.vertices)))
-            record_errors(rows["best position"], example, posed, best_moves(example, posed, context))
+            record_errors(rows["no move"], example, posed.vertices[:, None])
+            record_errors(rows["best position"], example, line_points(posed, published))
             rows["no move"]["dice"].append(dice(rough, example, region))
         for name, (train, module, changes) in methods.items():
             row = rows[name]
@@ -138,7 +127,7 @@ def measure(training_set, methods, fold_count, whole_fit):
                 row["train"].append(time.process_time() - start)
                 for example, region, posed, rough in cases:
                     moves = costs[-1].search(example.scan, posed, example.rotation).cheapest()
-                    record_errors(row, example, posed, moves)
+                    record_errors(row, example, (posed.vertices + moves[:, None] * posed.normals)[:, None])
                     if whole_fit:
                         start = time.process_time()
                         fitted = fit_shape(example.scan, rough, example.rotation, model, costs)
@@ -173,7 +162,7 @@ def plot(results, path):
             panel.grid(alpha=0.3)
         for name, shares in PUBLISHED.items():
             for share, marker, anatomy in zip(shares, "o^", ("liver", "femur"), strict=True):
-                column[0].plot(1, share, styles[name] + marker, label=f"{name}, published for the {anatomy}")
+                column[0].plot(1, share, styles[name] + marker, label=f"{name}: published, {anatomy}")
     figure.supylabel("% of vertices within")
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed"}):

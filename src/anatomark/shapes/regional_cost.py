@@ -27,20 +27,20 @@ from anatomark.sparse import Dictionary, ksvd, omp
 # Each box, long along the normal, with its sample distance in steps.
 _BOXES = ((box_pattern(9, 3, 3) * [1, 1.5, 1.5], 1), (box_pattern(5, 3, 3), 3))
 _SIDES = (-1, 0, 1)
-_REGIONS = 24
-_ATOMS = 32
+_REGIONS = 32
+_ATOMS = 64
 # More atoms a signal let every dictionary explain every side.
 _SPARSITY = 1
-_SIGNALS_PER_ATOM = 240
-_FEWEST_SIGNALS_PER_ATOM = 40
-_ITERATIONS, _FEWEST_ITERATIONS = 36, 8
+_SIGNALS_PER_ATOM = 120
+_FEWEST_SIGNALS_PER_ATOM = 20
+_ITERATIONS, _FEWEST_ITERATIONS = 24, 6
 _CASES_A_REGION = 100
 _TILT = 0.2
 _FLAT = 1e-5
 # A side's likelihood falls as its dictionary's residual to this power.
 _SHARPNESS = 4
 # Boxes overlap, so each one's word on inside or outside counts for this little.
-_SIDE_WEIGHT = 0.3
+_SIDE_WEIGHT = 0.15
 _NEIGHBOUR_WEIGHT = 4
 _AGREEMENT_PASSES = 4
 _DISAGREEMENT_CHANCE = 0.003
