@@ -1,11 +1,17 @@
 """What a model says about one scan."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from anatomark.errors import AnatomarkError
 from anatomark.geometry import LabelMap, Landmarks, Mesh, Volume
+from anatomark.io import images, voxels
 from anatomark.landmarks.detector import Candidates
+from anatomark.results.saving import save_prediction
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +43,7 @@ class Prediction:
     For each landmark, `probabilities` is the chance that it is in the scan and was found, and `radii` is the distance
     in mm that holds the true position nine times in ten (NaN if it is missing). `labels` is on the image's grid, or
     None for a model without structures. `doubts` says why a person should look at this case, if anything does.
+    `case` is the name of the scan's file, if it had one, and `model` is the fingerprint of the model.
     """
 
     image: Volume
@@ -47,7 +54,42 @@ class Prediction:
     labels: LabelMap | None
     structures: dict[str, Structure]
     doubts: tuple[str, ...]
+    case: str = "scan"
+    model: str = ""
 
     @property
     def meshes(self) -> dict[str, Mesh]:
         return {name: found.mesh for name, found in self.structures.items() if found.mesh is not None}
+
+    def save(
+        self, folder: str | Path, case: str | None = None, *, formats: Collection[str] = (), overwrite: bool = False
+    ) -> None:
+        """Write the labels, landmarks and meshes as `anatomark predict` does, and add their rows to its two tables.
+
+        `formats` adds any of "fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg" and "candidates". Without
+        `overwrite`, corrected files are kept, and a folder with another model's results or another scan of this name is
+        refused.
+        """
+        save_prediction(self, Path(folder), self.case if case is None else case, formats, overwrite)
+
+    def to_sitk(self) -> Any:
+        """The labels as a `SimpleITK.Image` on the scan's grid."""
+        return images.to_sitk(self._labels())
+
+    def to_nibabel(self) -> Any:
+        """The labels as a `nibabel.Nifti1Image`, with the scan's own qform and sform if it had them."""
+        return images.to_nibabel(self._labels())
+
+    def to_array(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels [i, j, k] and the (4, 4) affine from their indices to **RAS** mm, as `predict` takes them."""
+        return self._labels().array, voxels.RAS_TO_LPS @ self.image.grid.index_to_world
+
+    def _labels(self) -> Volume:
+        if self.labels is None:
+            raise AnatomarkError("the model has no structures, so there are no labels; use `.landmarks`")
+        return Volume(self.labels.array, self.image.grid, self.image.source)
+
+    def _repr_html_(self) -> str:
+        from anatomark import report
+
+        return report.prediction_html(self)

@@ -24,7 +24,7 @@ from anatomark.preparation import Annotations, TrainingSet, prepare
 from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.cost import CostTrainer
 from anatomark.shapes.segmenting import StructureModel, train_structure
-from anatomark.workers import Workers
+from anatomark.workers import Remote, Workers
 
 T = TypeVar("T")
 
@@ -73,6 +73,7 @@ def run_training(
     effort: float = 1.0,
     seed: int = 0,
     jobs: int | None = None,
+    cluster: Remote | None = None,
     channel: int | str | None = None,
     frame: str | None = None,
     unit: str | None = None,
@@ -83,13 +84,14 @@ def run_training(
     `detector` and `cost` are names from `DETECTORS` and `COSTS`, or trainers. `refine` switches the learned stages
     that follow them; by default landmarks are always refined, and surfaces only after the "learned" cost, since the
     refinement would hide another cost's result. `vertices` is roughly each mesh's vertex count. `effort` scales the
-    training time. `channel`, `frame` and `unit` are those of `open_dataset`.
+    training time. `channel`, `frame` and `unit` are those of `open_dataset`. A `cluster` runs the pairwise
+    registrations of the "ensemble" detector.
     """
     train_detector, train_cost = _chosen(detector, DETECTORS, "detector"), _chosen(cost, COSTS, "cost")
     _check_options(vertices, modality, effort, seed, jobs)
 
     def workers(stage: str) -> Workers:
-        return Workers(jobs, (lambda done, known: progress(stage, done, known)) if progress else None)
+        return Workers(jobs, (lambda done, known: progress(stage, done, known)) if progress else None, cluster)
 
     problems: Sequence[Problem] = ()
     if not isinstance(data, Dataset):

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -49,14 +49,22 @@ class _BlasLimit:
 single_threaded = _BlasLimit()
 
 
-class Workers:
-    """Runs tasks on `jobs` cores (all of them by default). BLAS stays on one thread, so results do not vary with `jobs`."""
+class Remote(Protocol):
+    """Other machines, such as a `cluster.Cluster`."""
 
-    def __init__(self, jobs: int | None = None, progress: Callable[[int, int], None] | None = None) -> None:
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]: ...
+
+
+class Workers:
+    """Runs tasks on `jobs` cores (all of them by default). BLAS stays on one thread, so `jobs` changes no result."""
+
+    def __init__(
+        self, jobs: int | None = None, progress: Callable[[int, int], None] | None = None, cluster: Remote | None = None
+    ) -> None:
         """`progress` is called with the number of tasks that are done, and that are known so far."""
         self.jobs = jobs or available_cores()
         self._cores = threading.Semaphore(self.jobs)
-        self._thread = threading.local()
+        self._thread, self._cluster = threading.local(), cluster
         self._progress, self._counts, self._counting = progress, [0, 0], threading.Lock()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -77,6 +85,13 @@ class Workers:
                 return list(pool.map(run, items))
             finally:
                 pool.shutdown(cancel_futures=True)
+
+    def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`map`, on the cluster if there is one. `function`, the items and the results must be picklable."""
+        if self._cluster is None:
+            return self.map(function, items)
+        with self._waiting():
+            return self._cluster.map(function, items)
 
     def together(self, *tasks: Callable[[], Any]) -> list[Any]:
         """The results of unlike tasks, run in parallel."""

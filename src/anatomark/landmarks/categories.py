@@ -103,7 +103,7 @@ def register_pairs(
     size = max(1, _TASK_VOXELS // patches[0].size)
     # A task holds only the patches it needs, as it may be sent to another machine.
     tasks = [[(patches[a], patches[b]) for a, b in pairs[n : n + size]] for n in range(0, len(pairs), size)]
-    distances, midways = zip(*workers.map(partial(_register, options=dict(demons or {})), tasks), strict=True)
+    distances, midways = zip(*workers.spread(partial(_register, options=dict(demons or {})), tasks), strict=True)
     return np.concatenate(distances), np.concatenate(midways)
 
 

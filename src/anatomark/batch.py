@@ -1,0 +1,150 @@
+"""Predicting many scans into one folder, so that a run can fail in part, be killed, and go on."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from anatomark.errors import AnatomarkError
+from anatomark.io.atomic import remove_partial_files, safe_names
+from anatomark.model import Model
+from anatomark.prediction import Prediction
+from anatomark.results.folder import PANEL, ResultFolder
+from anatomark.results.ledger import Record
+from anatomark.results.rendering import Rendered, check_formats, render
+from anatomark.results.sources import Source
+from anatomark.runners import Runner
+from anatomark.workers import single_threaded
+
+Describe = Callable[[Prediction, str], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A scan to predict, and the name of its files."""
+
+    source: Source
+    stem: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Done:
+    rendered: Rendered
+    stamp: str
+    panel: dict[str, Any] | None
+    doubtful: bool
+
+
+@dataclass(eq=False)
+class Batch:
+    """One run into `folder`: `plan` finds what is left to do, and `run` does it.
+
+    `describe` makes a case's part of the report. `progress` is called with the number of cases that are dealt with, and
+    `on_failure` with each message that goes into `failures`.
+    """
+
+    folder: ResultFolder
+    runner: Runner
+    formats: Collection[str] = ()
+    describe: Describe | None = None
+    progress: Callable[[int], None] = lambda done: None
+    on_failure: Callable[[str], None] = lambda message: None
+    predicted: int = 0
+    doubtful: int = 0
+    kept: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def plan(self, sources: Sequence[Source]) -> list[Task]:
+        """The sources that lack results from this model. Results that are out of date leave the folder now."""
+        check_formats(self.formats)
+        self.folder.inputs |= {source.path.resolve() for source in sources}
+        stems = safe_names(source.case for source in sources)
+        self.folder.clear_other_models(stems)
+        remove_partial_files(self.folder.path)
+        tasks = []
+        for source in sources:
+            try:
+                record = self._current_record(source)
+                if record is None:
+                    stem = stems[source.case]
+                    self.folder.refuse_strangers([f"labels/{stem}.nii.gz", f"landmarks/{stem}.mrk.json"])
+                    tasks.append(Task(source, stem))
+                elif self._is_finished(record):
+                    self.kept += 1
+                else:
+                    tasks.append(Task(source, record.stem))
+            except AnatomarkError as error:
+                self.fail(source.case, str(error))
+            self._count()
+        return tasks
+
+    def run(self, model: Model, tasks: Sequence[Task]) -> None:
+        """Workers only read and compute. All writing is done here, so a full disk stops the run at once."""
+        work = partial(_predict, model, tuple(self.formats), self.describe)
+        for task, done in self.runner.each(work, tasks, lambda task: task.source.memory()):
+            source = task.source
+            try:
+                if isinstance(done, AnatomarkError):
+                    raise done
+                scan, formats = done.rendered.scan, sorted(self.formats)
+                record = Record(source.case, task.stem, self.folder.model, scan, source.origin, done.stamp, formats, {})
+                self.folder.add(record, done.rendered, done.panel)
+                self.predicted += 1
+                self.doubtful += done.doubtful
+            except AnatomarkError as error:
+                named = str(error).startswith((str(source.path), str(self.folder.path)))
+                self.fail(source.case, str(error) if named else f"{source.path}: {error}")
+            self._count()
+
+    def fail(self, case: str, message: str) -> None:
+        self.failures[case] = message
+        self.on_failure(message)
+
+    def _count(self) -> None:
+        self.progress(self.predicted + self.kept + len(self.failures))
+
+    def _current_record(self, source: Source) -> Record | None:
+        """The case's record, if it is of this very scan."""
+        folder = self.folder
+        record = folder.ledger.get(source.case)
+        if record is None:
+            return None
+        if source.is_scan_of(record):
+            moved = replace(record, origin=source.origin, stamp=source.stamp())
+            if moved != record:
+                folder.ledger.put(moved, {})
+            return moved
+        if not folder.overwrite and (corrected := folder.corrected(record)):
+            raise AnatomarkError(
+                f"{source.path}: it has changed since {folder.path / corrected[0]} was corrected; "
+                "move that file away, or give --overwrite"
+            )
+        if aside := folder.withdraw(source.case, keep=not folder.overwrite):
+            folder.notes.append(f"{source.case}: its scan has changed, so its earlier results were moved to {aside}")
+        return None
+
+    def _is_finished(self, record: Record) -> bool:
+        folder = self.folder
+        corrected = folder.corrected(record)
+        if corrected and folder.overwrite:
+            folder.withdraw(record.case, keep=False)
+            return False
+        folder.notes += [f"{folder.path / name} has been corrected, and is kept" for name in corrected]
+        described = self.describe is None or folder.ledger.has_piece(PANEL, record.case)
+        return described and folder.is_complete(record, self.formats)
+
+
+def _predict(model: Model, formats: Collection[str], describe: Describe | None, task: Task) -> _Done | AnatomarkError:
+    source = task.source
+    try:
+        with single_threaded():
+            stamp = source.stamp() if source.path.exists() else ""
+            prediction = model.predict(source.read())
+            panel = describe(prediction, source.case) if describe else None
+            return _Done(render(prediction, source.case, task.stem, formats), stamp, panel, bool(prediction.doubts))
+    except AnatomarkError as error:
+        return AnatomarkError(str(error))
+    except MemoryError:
+        return AnatomarkError("there is not enough memory to predict it; give fewer --jobs, or crop it")
+    except Exception as error:  # whatever one scan does, the others must finish
+        return AnatomarkError(f"it could not be predicted ({type(error).__name__}: {error})")

@@ -1,0 +1,83 @@
+"""The predict command."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from anatomark import report
+from anatomark.batch import Batch
+from anatomark.cli import terminal
+from anatomark.cli.running import open_cluster
+from anatomark.cli.terminal import counted
+from anatomark.errors import AnatomarkError
+from anatomark.io.model_file import fingerprint
+from anatomark.model import load
+from anatomark.results.folder import open_results
+from anatomark.results.rendering import check_formats
+from anatomark.results.sources import find_sources, name_cases
+from anatomark.runners import Processes
+
+
+def predict(options: Namespace) -> bool:
+    formats = {*options.format, *(["candidates"] if options.candidates else [])}
+    check_formats(formats)
+    model = load(options.model)
+    sources, unusable = find_sources(options.inputs, series=options.series, channel=options.channel)
+    if not sources:
+        raise AnatomarkError(next(iter(unusable.values())))
+    with (
+        open_cluster(options.scheduler) as cluster,
+        open_results(options.out, fingerprint(model), overwrite=options.overwrite) as folder,
+        terminal.progress(quiet=True) as show,
+    ):
+        named = name_cases(sources, folder.ledger)
+        folder.notes += [
+            f"{source.path} is the case {source.case!r}, as another scan is called {given.case!r} too"
+            for source, given in zip(named, sources, strict=True)
+            if source.case != given.case
+        ]
+        batch = Batch(
+            folder,
+            cluster or Processes(options.jobs),
+            formats,
+            report.case_panel,
+            lambda done: show("Predicting", done, len(sources) + len(unusable)),
+            _report_failure,
+        )
+        for given, message in unusable.items():
+            batch.fail(given, message)
+        try:
+            batch.run(model, batch.plan(named))
+            write_summaries(batch)
+        finally:
+            show_notes(batch)
+    terminal.say(outcome(batch))
+    return bool(batch.failures)
+
+
+def write_summaries(batch: Batch) -> None:
+    """The tables and the report, of the cases of this run and of earlier ones."""
+
+    def write_report(path: Path) -> None:
+        report.write_prediction_report(path.parent, batch.folder.panels(batch.failures), batch.failures)
+
+    batch.folder.write_tables(batch.failures)
+    batch.folder.write_summary("report.html", write_report)
+
+
+def show_notes(batch: Batch) -> None:
+    for note in batch.folder.notes:
+        terminal.warn(note)
+
+
+def outcome(batch: Batch) -> str:
+    parts = [
+        f"Predicted {counted(batch.predicted, 'scan')}",
+        f"{batch.doubtful:,} to review" if batch.doubtful else "",
+        f"{batch.kept:,} done before" if batch.kept else "",
+        f"{len(batch.failures):,} failed" if batch.failures else "",
+    ]
+    return f"{', '.join(filter(None, parts))}; see {batch.folder.path / 'report.html'}"
+
+
+def _report_failure(message: str) -> None:
+    terminal.error(message.replace("; choose one", "; with --series, choose one"))

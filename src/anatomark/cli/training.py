@@ -1,0 +1,87 @@
+"""The train command."""
+
+import tempfile
+from argparse import Namespace
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anatomark import report
+from anatomark.cli import terminal
+from anatomark.cli.data import open_checked
+from anatomark.cli.running import open_cluster
+from anatomark.cli.terminal import figure
+from anatomark.errors import AnatomarkError
+from anatomark.methods import COSTS, DETECTORS
+from anatomark.training import Training, run_training
+
+_JDL_SETTINGS = {
+    "box": "--box",
+    "atoms": "--atoms",
+    "sparsity": "--sparsity",
+    "weight": "--lambda",
+    "positions": "--positions",
+}
+
+
+def train(options: Namespace) -> bool:
+    path, settings = options.out, training_options(options)
+    _check_target(path, options.overwrite)
+    if options.scheduler and options.detector != "ensemble":
+        terminal.warn("only --detector ensemble has work for a cluster, so training runs here")
+    with open_cluster(options.scheduler if options.detector == "ensemble" else None) as cluster:
+        dataset, warnings = open_checked(options)
+        with terminal.progress() as show:
+            training = run_training(dataset, jobs=options.jobs, cluster=cluster, progress=show, **settings)
+    training.model.save(path, overwrite=options.overwrite)
+    for warning in training.warnings:
+        terminal.warn(warning)
+    _show_expected_accuracy(training)
+    terminal.say(f"Wrote the model {path}")
+    page = path.with_name(f"{path.name.removesuffix('.anatomark')}.report.html")
+    report.write_training_report(replace(training, warnings=(*warnings, *training.warnings)), page)
+    terminal.say(f"Wrote the training report {page}")
+    return False
+
+
+def training_options(options: Namespace) -> dict[str, Any]:
+    """The options of `run_training` that decide the model."""
+    for option, name, known in (("--detector", options.detector, DETECTORS), ("--cost", options.cost, COSTS)):
+        if name not in known:
+            raise AnatomarkError(f"{option} takes one of {', '.join(known)}, not {name!r}")
+    names = ("detector", "cost", "refine", "vertices", "modality", "effort", "seed")
+    settings = {name: getattr(options, name) for name in names}
+    if given := {name: value for name in _JDL_SETTINGS if (value := getattr(options, name)) is not None}:
+        if options.cost != "jdl":
+            raise AnatomarkError(f"{_JDL_SETTINGS[next(iter(given))]} is a setting of --cost jdl; give that too")
+        settings["cost"] = partial(COSTS["jdl"], **given)
+    return settings
+
+
+def _check_target(path: Path, overwrite: bool) -> None:
+    """Finds out before training whether the model can be saved."""
+    if path.is_dir():
+        raise AnatomarkError(f"{path}: it is a folder; give a file's name, such as {path / 'model.anatomark'}")
+    if path.exists() and not overwrite:
+        raise AnatomarkError(f"{path}: it exists already; choose another name, or give --overwrite")
+    try:
+        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise AnatomarkError(f"{path}: it cannot be written ({error.strerror}); choose another place") from error
+
+
+def _show_expected_accuracy(training: Training) -> None:
+    model, trials = training.model, training.trials
+    terminal.say(f"Expected accuracy, from quickly trained models on {len(trials)} left-out scans:")
+    terminal.say()
+    if model.structures:
+        dice = {name: [t.dice[label] for t in trials if label in t.dice] for label, name in model.structures.items()}
+        rows = [(name, f"{np.mean(own):.3f}", f"{min(own):.3f}") for name, own in dice.items() if own]
+        terminal.table(("Structure", "Dice", "Worst"), rows)
+    if model.landmark_names:
+        figures = zip(model.landmark_names, model.calibration.usual_errors, model.calibration.usual_radii, strict=True)
+        rows = [(name, figure(error, ".2f"), figure(radius, ".2f")) for name, error, radius in figures]
+        terminal.table(("Landmark", "Mean mm", "90% radius mm"), rows)

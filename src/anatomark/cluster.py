@@ -1,0 +1,78 @@
+"""Running tasks on a Dask cluster. Its workers need this version of anatomark, and the inputs under the same paths."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from anatomark.errors import AnatomarkError
+from anatomark.runners import Runner, Submit
+from anatomark.workers import single_threaded
+
+try:
+    import distributed
+except ImportError as error:
+    raise AnatomarkError("a cluster needs Dask; run: pip install 'anatomark[cluster]'") from error
+
+_RECOUNT_SECONDS = 5.0
+
+
+class Cluster(Runner):
+    """The workers of the scheduler at `address`, including those that join later. Use it in a `with` block."""
+
+    death = distributed.KilledWorker
+
+    def __init__(self, address: str) -> None:
+        try:
+            self._client = distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise AnatomarkError(f"{address}: no Dask scheduler answers there; give it like tcp://HOST:8786") from error
+        self._threads, self._counted = 0, -_RECOUNT_SECONDS
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    @property
+    def threads(self) -> int:
+        """How many tasks the workers that have joined can run at once."""
+        if not self._threads or time.monotonic() > self._counted + _RECOUNT_SECONDS:
+            self._threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+        return self._threads
+
+    @contextmanager
+    def _pool(self, function: Callable[[Any], Any], tasks: int) -> Iterator[Submit]:
+        # Unlike scattered data, a plugin outlives the workers that hold it, and reaches those that join later.
+        name = f"anatomark-{uuid.uuid4().hex}"
+        self._client.register_plugin(_Holder(function), name=name)
+        executor = self._client.get_executor(pure=False)
+        try:
+            yield lambda item: executor.submit(_run_task, name, _Parcel(item))
+        finally:
+            executor.shutdown(wait=False)
+            if self._client.status == "running":
+                self._client.unregister_worker_plugin(name)
+
+    def _has_room(self, tasks: int, memory: float) -> bool:
+        return tasks <= 2 * self.threads + 8  # a few more wait in line, which an adaptive cluster takes as demand
+
+
+class _Holder(distributed.WorkerPlugin):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+
+class _Parcel:
+    """Keeps Dask from looking for tasks and keys inside an item."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+
+def _run_task(name: str, parcel: _Parcel) -> Any:
+    holder: Any = distributed.get_worker().plugins[name]
+    with single_threaded():
+        return holder.function(parcel.item)

@@ -1,0 +1,131 @@
+"""Scoring a folder of predictions."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.evaluation.claims import read_candidates, read_figures
+from anatomark.evaluation.overlap import compare_labels
+from anatomark.evaluation.scores import Evaluation, LandmarkScore, StructureScore
+from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
+from anatomark.geometry import LabelMap, Landmarks, Status
+from anatomark.io import images, layouts
+from anatomark.io.atomic import safe_name, safe_names
+from anatomark.io.dataset import Case, Dataset, open_dataset
+from anatomark.io.problems import listed
+from anatomark.workers import Workers
+
+TOLERANCES = (0.3, 1.0, 2.0, 4.0, 10.0, 20.0)
+
+
+def evaluate(
+    truth: str | os.PathLike[str] | Dataset,
+    predicted: str | os.PathLike[str],
+    *,
+    tolerances: Sequence[float] = TOLERANCES,
+    channel: int | str | None = None,
+    frame: str | None = None,
+    unit: str | None = None,
+    jobs: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Evaluation:
+    """Score every case of `truth`: a mask that was not predicted has Dice 0, and a landmark not found is a miss.
+
+    Neither folder needs its scans. `tolerances` are the distances in mm for the success rates, and `channel`, `frame`
+    and `unit` are those of `open_dataset`. In the result, the cases of `predicted` go by their names in `truth`.
+    """
+    if not isinstance(truth, Dataset):
+        truth = open_dataset(Path(truth), channel=channel, frame=frame, unit=unit, images_required=False)
+    folder = Path(predicted)
+    found = open_dataset(folder, frame=frame, unit=unit, images_required=False)
+    pairs = _pair_cases(truth, found)
+    if not pairs:
+        raise AnatomarkError(
+            f"{folder}: its cases ({listed((case.name for case in found.cases), 2)}) are not among the truth's "
+            f"({listed((case.name for case in truth.cases), 2)}); name the files alike"
+        )
+    values = _pair_structures(truth.structures, found.structures)
+    qualities = read_figures(folder / "structures.csv", ("case", "label"), ("quality",))
+    claims = read_figures(folder / "landmarks.csv", ("case", "landmark"), ("probability", "radius_mm"))
+    compared = Workers(jobs, progress).map(lambda c: _score_structures(c, pairs.get(c.name), values), truth.cases)
+    structures = tuple(
+        replace(score, quality=qualities[score.case, str(values[score.label])][0]) for own in compared for score in own
+    )
+    landmarks = tuple(score for case in truth.cases for score in _score_landmarks(case, pairs.get(case.name), claims))
+    lists = {name: folder / "candidates" / f"{case.name}.csv" for name, case in pairs.items()}
+    return Evaluation(
+        truth,
+        replace(found, cases=tuple(replace(case, name=name) for name, case in pairs.items())),
+        landmarks,
+        structures,
+        {"cases": len(truth.cases)} | summarise_structures(structures) | summarise_landmarks(landmarks, tolerances),
+        tuple(tolerances),
+        {name: read_candidates(path) for name, path in lists.items() if path.is_file()},
+        tuple(_warnings(truth, found, pairs, values)),
+    )
+
+
+def _pair_cases(truth: Dataset, predicted: Dataset) -> dict[str, Case]:
+    found = {case.name: case for case in predicted.cases}
+    spellings = {name: (name, stem, safe_name(name)) for name, stem in safe_names(c.name for c in truth.cases).items()}
+    pairs = {name: next((found[stem] for stem in stems if stem in found), None) for name, stems in spellings.items()}
+    return {name: case for name, case in pairs.items() if case}
+
+
+def _pair_structures(truth: Mapping[int, str], predicted: Mapping[int, str]) -> dict[int, int | None]:
+    """The predicted value for each true one: that of the same name, or else the same value if no name claims it."""
+    by_name = {name.casefold(): value for value, name in predicted.items()}
+    by_name |= {name: value for value, name in predicted.items()}
+    named = {value: by_name.get(name, by_name.get(name.casefold())) for value, name in truth.items()}
+    free = predicted.keys() - set(named.values())
+    return {value: own or (value if value in free else None) for value, own in named.items()}
+
+
+def _score_structures(case: Case, predicted: Case | None, values: Mapping[int, int | None]) -> list[StructureScore]:
+    truth = case.read_labels()
+    if truth is None:
+        return []
+    found = predicted.read_labels() if predicted else None
+    if predicted and found and not truth.grid.matches(found.grid):
+        # A segmentation may be cropped to what it holds, so only the scan's grid, or the wider one, has room for both.
+        wider = max((truth.grid, found.grid), key=lambda own: round(own.voxel_volume * np.prod(own.shape)))
+        grid = images.read_grid(case.image_path) if case.image_path and case.image_channel is None else wider
+        truth, found = case.read_labels(grid) or truth, predicted.read_labels(grid)
+    found = found or LabelMap(np.zeros(truth.grid.shape, np.uint8, order="F"), truth.grid)
+    return [
+        StructureScore(case.name, case.structures[label], label, *measures)
+        for label, measures in compare_labels(truth.array, found.array, truth.grid, values)
+    ]
+
+
+def _score_landmarks(
+    case: Case, predicted: Case | None, claims: Mapping[tuple[str, ...], list[float]]
+) -> Iterator[LandmarkScore]:
+    if (truth := case.landmarks) is None:
+        return
+    found = ((predicted.landmarks if predicted else None) or Landmarks.from_dict({})).select(truth.names)
+    errors = np.linalg.norm(found.positions - truth.positions, axis=1)
+    errors[truth.present & ~found.present] = np.inf
+    for name, wanted, status, error in zip(truth.names, truth.status, found.status, errors.tolist(), strict=True):
+        if wanted is not Status.UNANNOTATED:
+            yield LandmarkScore(case.name, name, wanted, status, error, *claims[case.name, name])
+
+
+def _warnings(
+    truth: Dataset, predicted: Dataset, pairs: Mapping[str, Case], values: Mapping[int, int | None]
+) -> Iterator[str]:
+    for kind, lacking in {
+        "cases": [case.name for case in truth.cases if case.name not in pairs],
+        "structures": [truth.structures[value] for value, own in values.items() if own is None],
+        "landmarks": [name for name in truth.landmark_names if name not in predicted.landmark_names],
+    }.items():
+        if lacking:
+            yield f"the {kind} {listed(lacking)} were not predicted, and count as failures"
+    for value, own in values.items():
+        names = truth.structures[value], predicted.structures.get(own or 0, layouts.unnamed(value))
+        if names[0].casefold() != names[1].casefold() and layouts.unnamed(value) not in names:
+            yield f"the label {value} is {names[0]!r} in the truth but {names[1]!r} in the predictions"

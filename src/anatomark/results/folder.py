@@ -1,0 +1,158 @@
+"""Writing into a folder of predictions without losing what is there."""
+
+import codecs
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from anatomark.errors import AnatomarkError
+from anatomark.io.atomic import atomic_path
+from anatomark.results.ledger import HIDDEN, Ledger, Record, open_ledger
+from anatomark.results.rendering import TABLES, Rendered
+
+PANEL = "panel"
+
+
+class ResultFolder:
+    """The predictions of one `model`.
+
+    A file is entered in the ledger before it appears. So however a run ends, a file that differs from its entry, or
+    has none, is the user's own: only `overwrite` replaces it. Files in `inputs` are never touched. `notes` gathers what
+    the user should be told.
+    """
+
+    def __init__(self, path: Path, ledger: Ledger, model: str, overwrite: bool) -> None:
+        self.path, self.ledger, self.model, self.overwrite = path, ledger, model, overwrite
+        self.inputs: set[Path] = set()
+        self.notes: list[str] = []
+
+    def clear_other_models(self, replaced: Collection[str]) -> None:
+        """With `overwrite`, delete another model's results for the cases `replaced`, and set its others aside."""
+        others = self.ledger.of_other_models(self.model)
+        if others and not self.overwrite:
+            raise AnatomarkError(
+                f"{self.path}: it holds results of another model or other settings; "
+                "choose another folder, or give --overwrite"
+            )
+        kept = {self.withdraw(case, keep=case not in replaced) for case in others} - {None}
+        self.notes += [f"another model's results for other cases were moved to {folder}" for folder in kept]
+
+    def withdraw(self, case: str, *, keep: bool) -> Path | None:
+        """Take a case out of the folder. With `keep` its files move to a folder in superseded/, which is returned."""
+        record = self.ledger.get(case)
+        if record is None:
+            return None
+        files = [name for name in record.files if (self.path / name).exists()]
+        self._refuse_inputs(files)
+        for name in self.ledger.summaries():
+            if self._is_own_summary(name):
+                (self.path / name).unlink()
+        folders = (self.path / "superseded" / str(number) for number in count(1))
+        aside = next(folder for folder in folders if not any((folder / name).exists() for name in files))
+        for name in files:
+            if keep:
+                (aside / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).rename(aside / name)
+            else:
+                (self.path / name).unlink()
+            with suppress(OSError):
+                (self.path / name).parent.rmdir()
+        self.ledger.forget(case)
+        return aside if keep and files else None
+
+    def corrected(self, record: Record) -> list[str]:
+        """The case's files that have been changed since they were written."""
+        return [name for name, digest in record.files.items() if _digest(self.path / name) not in (None, digest)]
+
+    def is_complete(self, record: Record, formats: Collection[str]) -> bool:
+        return set(formats) <= set(record.formats) and all((self.path / name).exists() for name in record.files)
+
+    def refuse_strangers(self, names: Collection[str], known: Collection[str] = ()) -> None:
+        """Raise if writing the files `names` would replace an input, or a file other than the `known` ones."""
+        self._refuse_inputs(names)
+        for name in () if self.overwrite else names:
+            if name not in known and (self.path / name).exists():
+                raise AnatomarkError(
+                    f"{self.path / name}: it exists already; choose another folder, or give --overwrite"
+                )
+
+    def add(self, record: Record, rendered: Rendered, panel: dict[str, Any] | None = None) -> None:
+        """Write a case. Of files that it has already from this model and scan, only `overwrite` replaces any."""
+        earlier = self.ledger.get(record.case) or record
+        self.refuse_strangers(rendered.files, earlier.files)
+        due = {name: data for name, data in rendered.files.items() if self.overwrite or not (self.path / name).exists()}
+        digests = {name: hashlib.sha256(data).hexdigest() for name, data in due.items()}
+        for name in due:  # or a run that is killed here would leave old files under the new entries
+            (self.path / name).unlink(missing_ok=True)
+        record = replace(record, formats=sorted({*earlier.formats, *record.formats}), files=earlier.files | digests)
+        self.ledger.put(record, rendered.tables | ({PANEL: json.dumps(panel).encode()} if panel else {}))
+        for name, data in due.items():
+            with atomic_path(self.path / name) as partial_file:
+                partial_file.write_bytes(data)
+        self.notes += [f"{record.case}: {note}" for note in rendered.notes]
+
+    def panels(self, without: Collection[str] = ()) -> Iterator[dict[str, Any]]:
+        """Each case's part of the report, one at a time."""
+        return (json.loads(content) for case, content in self.ledger.pieces(PANEL) if case not in without)
+
+    def write_tables(self, without: Collection[str] = ()) -> None:
+        for name in TABLES:
+            self.write_summary(name, partial(self._join_rows, name, without))
+
+    def write_summary(self, name: str, write: Callable[[Path], object]) -> None:
+        """Let `write` make a file that sums up the cases. If the user has changed the old one, both are kept."""
+        draft = self.path / HIDDEN / name
+        try:
+            write(draft)
+            if (digest := _digest(draft)) is None:
+                return
+            wanted = name
+            while (self.path / name).exists() and not (self.overwrite or self._is_own_summary(name)):
+                name = f"new-{name}"
+            if name != wanted:
+                self.notes.append(f"{self.path / wanted} is your own or has been changed, so the new one is {name}")
+            self.ledger.note_written(name, digest)
+            draft.replace(self.path / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _join_rows(self, name: str, without: Collection[str], path: Path) -> None:
+        def tables() -> Iterator[bytes]:
+            return (content for case, content in self.ledger.pieces(name) if case not in without)
+
+        if (first := next(tables(), None)) is None:
+            return
+        with path.open("wb") as file:
+            file.write(codecs.BOM_UTF8 if any(table.startswith(codecs.BOM_UTF8) for table in tables()) else b"")
+            file.write(first.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0] + b"\n")
+            file.writelines(table.partition(b"\n")[2] for table in tables())
+
+    def _is_own_summary(self, name: str) -> bool:
+        return self.ledger.wrote(name, _digest(self.path / name) or "")
+
+    def _refuse_inputs(self, names: Collection[str]) -> None:
+        for path in (self.path / name for name in names):
+            if path.resolve() in self.inputs:
+                raise AnatomarkError(f"{path}: it is an input, and a result would replace it; choose another folder")
+
+
+@contextmanager
+def open_results(path: Path, model: str, *, overwrite: bool = False, patience: float = 0.0) -> Iterator[ResultFolder]:
+    """The folder `path`, made if need be, for this caller alone. `model` is the fingerprint of what predicts."""
+    if path.exists() and not path.is_dir():
+        raise AnatomarkError(f"{path}: it is a file; give a folder for the results")
+    with open_ledger(path, patience) as ledger:
+        yield ResultFolder(path, ledger, model, overwrite)
+
+
+def _digest(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,151 @@
+"""One prediction as the bytes of its files, ready to be sent home from a worker."""
+
+import hashlib
+import tempfile
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from anatomark.errors import AnatomarkError
+from anatomark.geometry import Grid, Volume
+from anatomark.io import voxels
+from anatomark.io.atomic import safe_names
+from anatomark.io.labels import write_labels
+from anatomark.io.landmarks import table, write_landmarks
+from anatomark.io.meshes import write_mesh
+from anatomark.io.tables import write_table
+
+if TYPE_CHECKING:
+    from anatomark.prediction import Prediction
+
+FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "candidates")
+TABLES = ("landmarks.csv", "structures.csv")
+CANDIDATE_HEADER = ("landmark", "rank", "x_lps_mm", "y_lps_mm", "z_lps_mm", "likelihood")
+
+_SHEAR = 1e-4  # cosine between two axes, beyond which ITK will not take a NIfTI file's sform
+
+
+@dataclass(frozen=True, eq=False)
+class Rendered:
+    """`files` by their path within the folder, and each of `TABLES` with this case's rows alone."""
+
+    files: dict[str, bytes]
+    tables: dict[str, bytes]
+    scan: str
+    notes: tuple[str, ...]
+
+
+def check_formats(formats: Collection[str]) -> None:
+    for name in formats:
+        if name not in FORMATS:
+            raise AnatomarkError(f"there is no output format {name!r}; choose from {', '.join(FORMATS)}")
+    if "dicom-seg" in formats and not find_spec("highdicom"):
+        raise AnatomarkError("the format dicom-seg needs an extra; run: pip install 'anatomark[dicom-seg]'")
+
+
+def render(prediction: "Prediction", case: str, stem: str, formats: Collection[str]) -> Rendered:
+    """The usual files, named `stem`, and those of `formats`.
+
+    The latter go in exports/, since a second file for a case in labels/ or landmarks/ would spoil it as training data.
+    """
+    with tempfile.TemporaryDirectory(prefix="anatomark-") as name:
+        folder = Path(name)
+        _write_landmarks(prediction, folder, stem, formats)
+        notes = tuple(_write_structures(prediction, folder, stem, formats))
+        _write_tables(prediction, folder, case)
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    tables = {name: files.pop(name) for name in TABLES}
+    return Rendered(files, tables, volume_digest(prediction.image), notes)
+
+
+def volume_digest(volume: Volume) -> str:
+    """A SHA-256 of the voxels and their places."""
+    digest = hashlib.sha256(f"{volume.grid.shape} {volume.array.dtype}".encode() + volume.grid.index_to_world.tobytes())
+    for slab in voxels.slabs(volume.grid.shape):
+        digest.update(np.ascontiguousarray(volume.array[:, :, slab].T).data)
+    return digest.hexdigest()
+
+
+def _write_landmarks(prediction: "Prediction", folder: Path, stem: str, formats: Collection[str]) -> None:
+    landmarks = prediction.landmarks
+    if not len(landmarks):
+        return
+    descriptions = {
+        name: f"probability {probability:.2f}, 90% radius {radius:.3g} mm"
+        for name, probability, radius in zip(landmarks.names, prediction.probabilities, prediction.radii, strict=True)
+        if not np.isnan(radius)
+    }
+    write_landmarks(landmarks, folder / f"landmarks/{stem}.mrk.json", descriptions=descriptions)
+    for suffix in {"fcsv", "csv", "tps"}.intersection(formats):
+        write_landmarks(landmarks, folder / f"exports/{suffix}/{stem}.{suffix}", descriptions=descriptions)
+    if "candidates" in formats:
+        rows = (
+            [name, rank, *row]
+            for name, found in prediction.candidates.items()
+            for rank, row in enumerate(
+                np.column_stack([found.positions, found.likelihoods]).astype(float).round(6).tolist(), 1
+            )
+        )
+        write_table(folder / f"candidates/{stem}.csv", CANDIDATE_HEADER, rows)
+
+
+def _write_structures(prediction: "Prediction", folder: Path, stem: str, formats: Collection[str]) -> Iterator[str]:
+    labels, image = prediction.labels, prediction.image
+    if labels is None:
+        return
+    write_labels(labels, folder / f"labels/{stem}.nii.gz", like=image)
+    names = safe_names(prediction.structures)
+    for name, mesh in prediction.meshes.items():
+        write_mesh(mesh, folder / f"meshes/{stem}/{names[name]}.ply")
+        for suffix in {"stl", "vtk"}.intersection(formats):
+            write_mesh(mesh, folder / f"exports/{suffix}/{stem}/{names[name]}.{suffix}")
+    segmentation = f"exports/seg.nrrd/{stem}.seg.nrrd"
+    if _is_sheared(image.grid):
+        yield f"its slices are tilted, which some programs ignore in NIfTI; open {segmentation} in 3D Slicer"
+    if "seg.nrrd" in formats or _is_sheared(image.grid):
+        write_labels(labels, folder / segmentation, like=image)
+    if "dicom-seg" in formats:
+        try:
+            write_labels(labels, folder / f"exports/dicom-seg/{stem}.dcm", like=image)
+        except AnatomarkError as error:
+            yield str(error)
+
+
+def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
+    rows = zip(table.table_rows(prediction.landmarks), prediction.probabilities, prediction.radii, strict=True)
+    write_table(
+        folder / "landmarks.csv",
+        ("case", *table.HEADER, "probability", "radius_mm"),
+        ([case, *row, *map(_short, figures)] for row, *figures in rows),
+    )
+    modes = [
+        f"mode_{n + 1}" for n in range(max((len(s.coefficients) for s in prediction.structures.values()), default=0))
+    ]
+    write_table(
+        folder / "structures.csv",
+        ("case", "structure", "label", "found", "cut", "quality", "volume_mm3", "area_mm2", *modes, "review"),
+        (
+            [
+                *(case, name, found.label, found.found, found.cut),
+                *map(_short, (found.quality, found.volume, found.area)),
+                *(_short(value) for value, _ in zip_longest(found.coefficients, modes, fillvalue=np.nan)),
+                "; ".join(prediction.doubts),
+            ]
+            for name, found in prediction.structures.items()
+        ),
+    )
+
+
+def _short(value: float | str) -> float:
+    return float(f"{value:.6g}")
+
+
+def _is_sheared(grid: Grid) -> bool:
+    directions = grid.axes / grid.spacing
+    return bool(np.abs(directions.T @ directions - np.eye(3)).max() > _SHEAR)
