@@ -115,6 +115,15 @@ def test_any_pose_is_normal_and_hides_no_swap(tmp_path):
     assert_landmarks_give(tmp_path, "error", "mirror image", names=tuple("acbedf"))
 
 
+def test_a_mirrored_file_of_points_near_one_plane(tmp_path):
+    flat = np.array([[20, 0, 0], [-20, 0, 3], [-12, 1, 22], [5, -1, -20], [15, 1.5, 15]])
+    for seed in range(5):
+        points = (flat + np.random.default_rng(seed).normal(0, 0.7, flat.shape)) * [1 if seed else -1, 1, 1] + 30
+        landmarks = Landmarks.from_dict(dict(zip("abcde", points, strict=True)))
+        write_case(tmp_path, f"case{seed}", phantom(seed, CORNERED)[0], landmarks=landmarks)
+    assert_finds(tmp_path, ("warning", "landmarks/case0.mrk.json", "mirror image"))
+
+
 def test_ras_numbers_under_an_lps_header_that_stay_inside_the_scan(root):
     assert_landmarks_give(root, "error", "read as RAS and not LPS", positions=LANDMARKS.positions @ HALF_TURN)
 

@@ -74,7 +74,7 @@ def _check_counts(found: Survey, summaries: Sequence[Summary]) -> None:
         structures.update(
             dataset.structures.keys() if summary.case.labels_path in unread else {*(summary.centres or ()), *meshed}
         )
-    counts = {
+    counts: dict[str, dict[str, float]] = {
         "landmarks": dict(zip(dataset.landmark_names, landmarks.tolist(), strict=True)),
         "structures": {name: structures[value] for value, name in dataset.structures.items()},
     }

@@ -43,5 +43,5 @@ def describe(reading: str, points: PointList) -> str:
 
 def mend(reading: str, points: PointList) -> str:
     if reading == OTHER_FRAME:
-        return f"if the numbers are {describe(reading, points)}, say so in the file's header (or, for a table without one, --frame)"
+        return f"if the numbers are {describe(reading, points)}, correct the file's header, or --frame if it has none"
     return "correct the frame or unit in the file's header, or export the points again in LPS mm"

@@ -12,6 +12,7 @@ from anatomark.io.check_constellations import (
     LEAST_CASES,
     MIRROR,
     Constellations,
+    Gain,
     median,
     reversed_pairs,
     sided_pairs,
@@ -40,6 +41,10 @@ class _Annotated:
         name = self.summary.case.name
         where = "" if landmark_case(self.path) == name else f"in the case {name!r}, "
         self.problems.add(certain, self.path, where + message, mend)
+
+    def unlike(self, reading: str, usual_look: np.ndarray) -> float:
+        """How far the brightness at the landmarks is from the usual, summed; zero without a scan."""
+        return float(np.nansum(np.abs(self.summary.looks.get(reading, np.nan) - usual_look)))
 
     def names(self, chosen: np.ndarray) -> str:
         return listed(self.landmarks.names[index] for index in np.flatnonzero(chosen))
@@ -141,7 +146,7 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
     mirrored = [cohort.gain(index, own * MIRROR) for index, own in enumerate(points)]
     few_mirrored = sum(gain.likely for gain in mirrored) <= max(1, len(cases) // 10)
     for index, case in enumerate(cases):
-        if _in_other_frame(case, cohort, usual_look) or (enough and _in_other_unit(case, cohort, index)):
+        if _in_other_frame(case, cohort, usual_look) or (enough and _in_other_unit(case, cohort, index, usual_look)):
             continue
         swap = likeliest_swap(cohort, index, sided, backwards.get(index, []))
         if swap and mirrored[index].likely:
@@ -151,14 +156,22 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
             )
         if swap:
             case.report(swap[1], swap_message(names, swap[0]), "exchange their names")
-        elif enough and mirrored[index].likely:
+        elif enough and (mirrored[index].likely or _faces_away(cohort, points[index], mirrored[index])):
             message = "its landmarks are a mirror image of the other cases', as after a left-right swap"
             mend = "exchange the left and right names, or check the scan's orientation and side"
-            case.report(mirrored[index].certain and few_mirrored, message, mend)
+            # Where few cases share these landmarks, the usual arrangement is pieced together and may itself be wrong.
+            alike = np.isfinite(points[:, case.landmarks.present, 0]).mean(axis=1) >= 0.8
+            case.report(mirrored[index].certain and few_mirrored and alike.sum() >= LEAST_CASES, message, mend)
         elif enough and (stray := cohort.own_errors[index] > _STRAY * cohort.spread).any():
             message = f"the other cases put {case.names(stray)} up to {np.nanmax(cohort.own_errors[index]):.3g} mm away"
             case.report(False, message, "check the position and the order of its landmarks")
     _check_sides(cases, points, sided)
+
+
+def _faces_away(cohort: Constellations, points: np.ndarray, mirrored: Gain) -> bool:
+    """A mirror image of points near one plane fits almost as well, but after a half turn that no other case needs."""
+    posed = cohort.in_usual_pose(points * MIRROR) and not cohort.in_usual_pose(points)
+    return posed and mirrored.after < 0.9 * mirrored.before
 
 
 def likeliest_swap(
@@ -191,7 +204,7 @@ def _in_other_frame(case: _Annotated, cohort: Constellations, usual_look: np.nda
     if turned is None:
         return False
     looks = [summary.looks.get(reading, np.nan * usual_look) for reading in (frames.STATED, frames.OTHER_FRAME)]
-    unlike, unlike_turned = (np.nansum(np.abs(look - usual_look)) for look in looks)
+    unlike, unlike_turned = case.unlike(frames.STATED, usual_look), case.unlike(frames.OTHER_FRAME, usual_look)
     posed = cohort.in_usual_pose(turned) and not cohort.in_usual_pose(case.landmarks.positions)
     count = case.landmarks.present.sum()
     # The scan's own brightness tells a turned file from a subject who lay the other way round.
@@ -209,14 +222,15 @@ def _in_other_frame(case: _Annotated, cohort: Constellations, usual_look: np.nda
     return True
 
 
-def _in_other_unit(case: _Annotated, cohort: Constellations, index: int) -> bool:
+def _in_other_unit(case: _Annotated, cohort: Constellations, index: int, usual_look: np.ndarray) -> bool:
     gains = {reading: cohort.gain(index, other) for reading, other in case.summary.readings.items()}
     likely = [reading for reading, gain in gains.items() if gain.likely]
     if not likely:
         return False
     best = min(likely, key=lambda reading: gains[reading].after)
     message = f"its landmarks are not arranged as in the other cases, but would be if read as {best}"
-    case.report(gains[best].certain, message, frames.mend(best, case.points))
+    on_usual_tissue = case.unlike(best, usual_look) < case.unlike(frames.STATED, usual_look) / 2
+    case.report(gains[best].before > 3 * gains[best].after or on_usual_tissue, message, frames.mend(best, case.points))
     return True
 
 

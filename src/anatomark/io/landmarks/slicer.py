@@ -119,7 +119,7 @@ def parse_fcsv(text: str) -> PointList:
         if cells[0].startswith("#"):
             key, _, value = ",".join(cells).lstrip("#").partition("=")
             header[key.replace(" ", "").casefold()] = value.strip(" ,;\t").casefold()
-        elif header or any(map(is_number, cells[1:])):  # anything else is a title above the header
+        elif header or sum(map(is_number, cells[1:])) >= 3:  # anything else is a title above the header
             rows.append((line, cells))
     modern = "markupsfiducialfileversion" in header or any(len(cells) > 11 for _, cells in rows)
     columns = re.split(r"\s*[,;\t]\s*", header.get("columns", _COLUMNS if modern else _SLICER3_COLUMNS))
