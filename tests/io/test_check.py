@@ -116,7 +116,7 @@ def test_any_pose_is_normal_and_hides_no_swap(tmp_path):
 
 
 def test_a_mirrored_file_of_points_near_one_plane(tmp_path):
-    flat = np.array([[20, 0, 0], [-20, 0, 3], [-12, 1, 22], [5, -1, -20], [15, 1.5, 15]])
+    flat = np.array([[20, 0, 0], [-20, 0, 3], [-12, 2, 22], [5, 2, -20], [15, 1.5, 15]])
     for seed in range(5):
         points = (flat + np.random.default_rng(seed).normal(0, 0.7, flat.shape)) * [1 if seed else -1, 1, 1] + 30
         landmarks = Landmarks.from_dict(dict(zip("abcde", points, strict=True)))

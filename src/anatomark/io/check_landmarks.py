@@ -171,7 +171,7 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
 def _faces_away(cohort: Constellations, points: np.ndarray, mirrored: Gain) -> bool:
     """A mirror image of points near one plane fits almost as well, but after a half turn that no other case needs."""
     posed = cohort.in_usual_pose(points * MIRROR) and not cohort.in_usual_pose(points)
-    return posed and mirrored.after < 0.9 * mirrored.before
+    return posed and mirrored.after < 1.25 * mirrored.before
 
 
 def likeliest_swap(

@@ -10,7 +10,7 @@ from typing import Any
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Landmarks, Status
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
-from anatomark.io.tables import Row, as_text, is_number, parse_numbers, split_rows
+from anatomark.io.tables import Row, as_text, parse_numbers, split_rows
 
 SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"
@@ -119,7 +119,7 @@ def parse_fcsv(text: str) -> PointList:
         if cells[0].startswith("#"):
             key, _, value = ",".join(cells).lstrip("#").partition("=")
             header[key.replace(" ", "").casefold()] = value.strip(" ,;\t").casefold()
-        elif header or sum(map(is_number, cells[1:])) >= 3:  # anything else is a title above the header
+        elif len(cells) == 1 or any(cells[1:]):  # a spreadsheet's title is one cell in a padded row
             rows.append((line, cells))
     modern = "markupsfiducialfileversion" in header or any(len(cells) > 11 for _, cells in rows)
     columns = re.split(r"\s*[,;\t]\s*", header.get("columns", _COLUMNS if modern else _SLICER3_COLUMNS))
