@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -37,3 +38,20 @@ def model_path(training, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "synthetic.anatomark"
     training.model.save(path)
     return path
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs the command in this process, and returns its exit code and what it printed."""
+    from anatomark.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err)
+
+    return run

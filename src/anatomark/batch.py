@@ -1,5 +1,6 @@
 """Predicting many scans into one folder, so that a run can fail in part, be killed, and go on."""
 
+import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 from anatomark.errors import AnatomarkError
 from anatomark.io.atomic import remove_partial_files, safe_names
+from anatomark.io.blame import reading
 from anatomark.model import Model
 from anatomark.prediction import Prediction
 from anatomark.results.folder import PANEL, ResultFolder
@@ -138,7 +140,8 @@ def _predict(model: Model, formats: Collection[str], describe: Describe | None, 
     source = task.source
     try:
         with single_threaded():
-            stamp = source.stamp() if source.path.exists() else ""
+            with reading(source.path):
+                stamp = source.stamp()
             prediction = model.predict(source.read())
             panel = describe(prediction, source.case) if describe else None
             return _Done(render(prediction, source.case, task.stem, formats), stamp, panel, bool(prediction.doubts))
@@ -146,5 +149,7 @@ def _predict(model: Model, formats: Collection[str], describe: Describe | None, 
         return AnatomarkError(str(error))
     except MemoryError:
         return AnatomarkError("there is not enough memory to predict it; give fewer --jobs, or crop it")
+    except OSError as error:  # reading reports its own, so this is a full disk, which stops the run
+        raise OSError(error.errno, error.strerror, error.filename or tempfile.gettempdir()) from error
     except Exception as error:  # whatever one scan does, the others must finish
         return AnatomarkError(f"it could not be predicted ({type(error).__name__}: {error})")

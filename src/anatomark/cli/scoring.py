@@ -54,9 +54,14 @@ def crossval(options: Namespace) -> bool:
         key = identity(dataset, parts, settings, options.jobs)
         with open_results(options.out, key, overwrite=options.overwrite) as folder:
             with terminal.progress() as show:
-                counter = partial(show, "Cross-validating", known=len(dataset.cases))
-                runner = cluster or Processes(options.jobs)
-                batch = Batch(folder, runner, ["candidates"], report.case_panel, counter, terminal.error)
+                batch = Batch(
+                    folder,
+                    cluster or Processes(options.jobs),
+                    ["candidates"],
+                    report.case_panel,
+                    lambda done: show("Cross-validating", done, len(dataset.cases)),
+                    terminal.error,
+                )
                 # Here one fold at a time has all the cores, so that memory holds only one training set.
                 settings |= {"jobs": options.jobs, "progress": None if cluster else show}
                 predict_folds(dataset, parts, settings, batch, cluster or Processes(1))

@@ -89,7 +89,7 @@ def find_sources(
             sources += _of_channel(found, channel)
         except (AnatomarkError, OSError) as error:
             failures[str(given)] = str(error)
-    return list(dict.fromkeys(sources)), failures
+    return list({source.origin: source for source in sources}.values()), failures
 
 
 def name_cases(sources: Sequence[Source], ledger: Ledger) -> list[Source]:
