@@ -45,7 +45,7 @@ def figure(value: float | None, digits: int = 3) -> str:
     """
     if value is None or not math.isfinite(value):
         return ""
-    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    decimals = digits - 1 - int(f"{value:.{digits - 1}e}".partition("e")[2])
     return f"{value:,.{min(max(decimals, 0), 6)}f}"
 
 

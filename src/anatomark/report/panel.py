@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anatomark.geometry import Grid
 from anatomark.report.page import plain
-from anatomark.report.slices import Outlines, close_ups, orthogonal_views, padded_box
+from anatomark.report.slices import Outlines, close_up_reaches, close_ups, orthogonal_views, padded_box
 from anatomark.report.surfaces import pack_mesh
 
 if TYPE_CHECKING:
@@ -68,9 +67,3 @@ def case_panel(prediction: "Prediction", case: str) -> dict[str, Any]:
         ],
         "closeUps": close_ups(image, landmarks.positions[present], reaches[present]) if present.any() else None,
     }
-
-
-def close_up_reaches(view: Grid, distances: np.ndarray) -> np.ndarray:
-    """How far a close-up must see, in mm, to show a landmark's surroundings and what lies `distances` from it."""
-    extent = (np.prod(view.shape) * view.voxel_volume) ** (1 / 3)
-    return np.fmax(max(extent / 7, 8 * view.spacing.min()), 1.5 * np.minimum(distances, extent))

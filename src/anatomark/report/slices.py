@@ -72,6 +72,30 @@ def close_ups(image: Volume, centres: np.ndarray, reaches: np.ndarray) -> str:
     return jpeg(sheet(tiles), quality=75)
 
 
+def close_up_reaches(view: Grid, distances: np.ndarray) -> np.ndarray:
+    """How far a close-up must see, in mm, to show a landmark's surroundings and what lies `distances` from it."""
+    extent = (np.prod(view.shape) * view.voxel_volume) ** (1 / 3)
+    return np.fmax(max(extent / 7, 8 * view.spacing.min()), 1.5 * np.minimum(distances, extent))
+
+
+def point_views(image: Volume, name: str, truth: np.ndarray, guess: np.ndarray | None) -> dict[str, Any]:
+    """A figure of views through an annotated landmark, with the `guess` at it seen along each view's normal."""
+    marks = [{"name": f"{name}, annotated", "position": plain(truth), "truth": True, "chosen": True}]
+    if guess is not None:
+        marks.append({"name": f"{name}, predicted", "position": plain(guess), "chosen": True})
+    reach = close_up_reaches(image.grid, np.array(0 if guess is None else np.abs(guess - truth).max()))
+    return {"views": orthogonal_views(image, truth, truth + np.array([[-reach], [reach]])), "marks": marks}
+
+
+def structure_views(
+    image: Volume, points: np.ndarray, outlines: Sequence[Outlines], centre: np.ndarray | None = None
+) -> dict[str, Any]:
+    """A figure of views around a structure's `points` (n, 3), through `centre` or else their own."""
+    box = padded_box(points, image.grid, 0.15)
+    centre = np.clip(points, *box).mean(axis=0) if centre is None else centre
+    return {"views": orthogonal_views(image, centre, box, outlines), "marks": []}
+
+
 def padded_box(points: np.ndarray, view: Grid, margin: float) -> np.ndarray:
     """(2, 3) corners around `points`, with `margin` times their span to spare, and no wider than the `view`."""
     spare = margin * np.ptp(points, axis=0).max() + 2 * view.spacing.max()

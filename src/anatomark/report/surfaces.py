@@ -10,7 +10,13 @@ from scipy import sparse
 from anatomark.geometry import Mesh
 
 MOST_VERTICES = 8000
+_VERTICES_A_PAGE, _VERTICES_A_FIGURE = 40_000, 5000
 _LEVELS = 2**16 - 1
+
+
+def vertices_each(figures: int) -> int:
+    """How many vertices each of a page's 3D figures may have."""
+    return min(_VERTICES_A_FIGURE, _VERTICES_A_PAGE // max(figures, 1))
 
 
 def thinned(faces: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -34,10 +34,11 @@ const FIGURES = {
       html("p", { class: "quiet" }, note), rows, moves.length > 0 && html("button", { click: reset }, "Mean shape")));
   },
 
-  // A surface coloured by a value in mm at each vertex.
+  // A surface coloured by a value in mm at each vertex; -1 marks one without a value.
   painted({ mesh, values, top }) {
     const stops = RAMP.map(channels);
     const tints = Array.from(unpackValues(values), (value) => {
+      if (value < -0.5) return [150, 150, 150];
       const place = Math.min(Math.max(value / top, 0), 0.9999) * (stops.length - 1), n = Math.floor(place);
       return stops[n].map((channel, x) => channel + (place - n) * (stops[n + 1][x] - channel));
     });

@@ -5,7 +5,7 @@ const PLANES = [
   { name: "Coronal", right: [1, 0, 0], down: [0, 0, -1], normal: [0, 1, 0], letters: "RLSI" },
   { name: "Sagittal", right: [0, 1, 0], down: [0, 0, -1], normal: [1, 0, 0], letters: "APSI" },
 ];
-const MARK_COLOURS = { found: "#ffe14d", truth: "#5ce1ff" };
+const MARK_COLOURS = { found: "#ffe14d", truth: "#ff5cf0" };
 
 // Views of one row of a sheet of close-ups.
 function closeUpViews(image, row, rows, centre, reach) {
@@ -49,14 +49,16 @@ function drawViews(views, marks) {
 
 function drawMark(mark, plane, views, origin, side) {
   const depth = Math.abs(dot(mark.position, plane.normal) - dot(views.centre, plane.normal));
-  if (!mark.chosen && depth > Math.max(mark.radius ?? 0, 2 * views.step)) return null;
+  if (!mark.chosen && depth > 3 * views.step) return null;
   const [cx, cy] = [dot(mark.position, plane.right) - origin[0], dot(mark.position, plane.down) - origin[1]];
-  const arm = side / (mark.chosen ? 50 : 90);
+  const arm = side / (mark.chosen ? (mark.radius ? 45 : 28) : 70);
   const shape = mark.truth
     ? `M${cx - arm} ${cy - arm}l${2 * arm} ${2 * arm}m0 ${-2 * arm}l${-2 * arm} ${2 * arm}`
     : `M${cx - arm} ${cy}h${2 * arm}M${cx} ${cy - arm}v${2 * arm}`;
   return svg("g", { class: mark.chosen ? "mark chosen" : "mark", stroke: MARK_COLOURS[mark.truth ? "truth" : "found"] },
     svg("title", {}, mark.name),
-    mark.radius > depth && svg("circle", { cx, cy, r: Math.sqrt(mark.radius ** 2 - depth ** 2) }),
-    svg("path", { d: shape }));
+    ["halo", "line"].map((layer) => [
+      mark.chosen && mark.radius > 0 && svg("circle", { class: layer, cx, cy, r: mark.radius }),
+      svg("path", { class: layer, d: shape }),
+    ]));
 }

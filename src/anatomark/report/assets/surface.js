@@ -103,10 +103,10 @@ class SurfaceView {
   }
 
   drawMarks(context, depths, side, unit) {
-    for (const mark of this.marks) {
+    for (const mark of [...this.marks].sort((a, b) => !b.chosen - !a.chosen)) {
       const [x, y, depth] = this.project(mark.position, side);
       context.globalAlpha = depth > depths[Math.round(y) * side + Math.round(x)] + 6 * unit && !mark.chosen ? 0.4 : 1;
-      context.fillStyle = mark.chosen ? "#fff" : MARK_COLOURS.found;
+      context.fillStyle = mark.chosen ? MARK_COLOURS.found : "#dfe6ee";
       context.beginPath();
       context.arc(x, y, (mark.chosen ? 5 : 3) * unit, 0, 2 * Math.PI);
       context.fill();

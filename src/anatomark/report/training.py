@@ -1,0 +1,87 @@
+"""The training report: the data, the settings, the expected accuracy, and what the model learnt."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anatomark.io.tables import write_table
+from anatomark.report.appearance import appearances
+from anatomark.report.atoms import atom_sheets
+from anatomark.report.charts import cumulative_chart
+from anatomark.report.page import write_page
+from anatomark.report.shapes import shape_sections
+from anatomark.report.suspects import suspects
+from anatomark.training import Training
+from anatomark.workers import Workers
+
+
+def write_training_report(training: Training, path: str | Path) -> None:
+    """Write the page to `path`, and for NAME.html each case's appearance categories to NAME.categories.csv."""
+    path, dataset, prepared, model = Path(path), training.dataset, training.prepared, training.model
+    annotations, examples = prepared.annotations, list(prepared.examples.values())
+    names, landmarks = [case.name for case in dataset.cases], dataset.landmark_names
+    parts = dict(zip(model.pipeline.labels, model.pipeline.structures, strict=True))
+    shapes = {label: part.shape for label, part in parts.items()}
+
+    # Workers of its own, as those of the training would go on reporting progress.
+    found = appearances(
+        examples, len(landmarks), replace(prepared.context, workers=Workers(prepared.context.workers.jobs))
+    )
+    table = path.with_suffix(".categories.csv")
+    if landmarks:
+        rows = (
+            (name, landmark, each.labels[n] + 1, "registration" if each.registered[n] else "intensity")
+            for n, name in enumerate(names)
+            for landmark, each in zip(landmarks, found, strict=True)
+            if each.labels[n] >= 0
+        )
+        write_table(table, ["case", "landmark", "category", "assigned_by"], rows)
+
+    def scan(n: int) -> Any:
+        return examples[n].scan.levels[0]
+
+    views = np.array([np.ptp(example.scan.grid.corners, axis=0) for example in examples])
+    write_page(
+        path,
+        "training.html",
+        model=model,
+        names=names,
+        groups=len({case.group for case in dataset.cases}),
+        views=np.array([views.min(axis=0), np.median(views, axis=0), views.max(axis=0)]),
+        annotations=annotations,
+        accuracy=_accuracy(training),
+        appearances=dict(zip(landmarks, found, strict=True)),
+        table=table.name,
+        shapes=shape_sections(dataset, annotations, shapes),
+        atoms={dataset.structures[label]: own for label, part in parts.items() if (own := atom_sheets(part.costs))},
+        suspects=suspects(dataset, annotations, shapes, training.warnings, training.trials, scan),
+    )
+
+
+def _accuracy(training: Training) -> dict[str, Any]:
+    trials, annotations = training.trials, training.prepared.annotations
+    errors = {
+        name: np.array([trial.errors[n] for trial in trials]) for n, name in enumerate(training.dataset.landmark_names)
+    }
+    dice = {
+        name: np.array([trial.dice.get(label, np.nan) for trial in trials])
+        for label, name in training.model.structures.items()
+    }
+    present, missing = np.isfinite(annotations.landmarks[..., 0]).sum(axis=0), annotations.missing.sum(axis=0)
+    return {
+        "trials": len(trials),
+        "error_chart": cumulative_chart(errors, "landmark error, mm"),
+        "dice_chart": cumulative_chart(dice, "Dice", dice=True),
+        "structures": {name: _spread(values, np.min) for name, values in dice.items()},
+        "landmarks": {
+            name: (present[n], missing[n], _spread(values, np.max)) for n, (name, values) in enumerate(errors.items())
+        },
+    }
+
+
+def _spread(values: np.ndarray, worst: Any) -> list[float]:
+    """The mean, the median and the worst."""
+    known = values[~np.isnan(values)]
+    return [float(measure(known)) if len(known) else np.nan for measure in (np.mean, np.median, worst)]
