@@ -3,7 +3,8 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from anatomark.errors import AnatomarkError
@@ -12,6 +13,8 @@ from anatomark.workers import single_threaded
 
 try:
     import distributed
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
 except ImportError as error:
     raise AnatomarkError("a cluster needs Dask; run: pip install 'anatomark[cluster]'") from error
 
@@ -47,14 +50,19 @@ class Cluster(Runner):
     def _pool(self, function: Callable[[Any], Any], tasks: int) -> Iterator[Submit]:
         # Unlike scattered data, a plugin outlives the workers that hold it, and reaches those that join later.
         name = f"anatomark-{uuid.uuid4().hex}"
-        self._client.register_plugin(_Holder(function), name=name)
         executor = self._client.get_executor(pure=False)
         try:
+            self._client.register_plugin(_Holder(function), name=name)
             yield lambda item: executor.submit(_run_task, name, _Parcel(item))
+        except ImportError as error:
+            raise AnatomarkError(f"the cluster lacks a package ({error}); install anatomark there as here") from error
+        except (CancelledError, CommClosedError, ClosedClientError) as error:
+            raise AnatomarkError("the connection to the scheduler was lost; run again to go on") from error
         finally:
-            executor.shutdown(wait=False)
-            if self._client.status == "running":
-                self._client.unregister_worker_plugin(name)
+            with suppress(OSError, ValueError, CancelledError, ClosedClientError):  # the first failure says more
+                executor.shutdown(wait=False)
+                if self._client.status == "running":
+                    self._client.unregister_worker_plugin(name)
 
     def _has_room(self, tasks: int, memory: float) -> bool:
         return tasks <= 2 * self.threads + 8  # a few more wait in line, which an adaptive cluster takes as demand

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from anatomark.cli import terminal
+from anatomark.cli import mends, terminal
 from anatomark.cli.terminal import counted
 from anatomark.errors import AnatomarkError
 from anatomark.io import landmarks
@@ -14,7 +14,9 @@ from anatomark.io.dataset import Dataset, open_dataset
 def check(options: Namespace) -> bool:
     problems = _problems(options)
     for problem in problems:
-        terminal.say(f"{problem.severity}: {problem}", "red" if problem.severity == "error" else "yellow")
+        terminal.say(
+            f"{problem.severity}: {mends.for_data_set(problem)}", "red" if problem.severity == "error" else "yellow"
+        )
     errors = sum(problem.severity == "error" for problem in problems)
     if not errors:
         terminal.say(f"Ready to train: {_contents(open_dataset(options.data, **reading_options(options)))}.")
@@ -25,12 +27,13 @@ def check(options: Namespace) -> bool:
 def shapes(options: Namespace) -> bool:
     from anatomark.morphometry import analyse_shapes
 
+    dataset = open_dataset(options.data, frame=options.frame, unit=options.unit, images_required=False)
     with terminal.progress() as show:
         show("Putting the shapes in correspondence", 0, 0)
         analysis = analyse_shapes(
-            options.data, options.out, vertices=options.vertices, jobs=options.jobs, overwrite=options.overwrite
+            dataset, options.out, vertices=options.vertices, jobs=options.jobs, overwrite=options.overwrite
         )
-    for warning in getattr(analysis, "warnings", ()):
+    for warning in analysis.warnings:
         terminal.warn(warning)
     terminal.say(f"Wrote the meshes, the shape model's tables and a report to {options.out}")
     return False
@@ -55,9 +58,9 @@ def open_checked(options: Namespace) -> tuple[Dataset, list[str]]:
     problems = _problems(options)
     errors = [problem for problem in problems if problem.severity == "error"]
     if len(errors) == 1:
-        raise AnatomarkError(str(errors[0]))
+        raise AnatomarkError(mends.for_data_set(errors[0]))
     for problem in problems:
-        (terminal.error if problem.severity == "error" else terminal.warn)(str(problem))
+        (terminal.error if problem.severity == "error" else terminal.warn)(mends.for_data_set(problem))
     if errors:
         raise AnatomarkError(f"{options.data}: it has {len(errors)} errors; mend them first")
     dataset = open_dataset(options.data, **reading_options(options))

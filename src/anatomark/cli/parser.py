@@ -63,7 +63,7 @@ _PURPOSES = {
 
 def _demo(command: argparse.ArgumentParser) -> None:
     _out(command, "DIR", "where everything goes (default: demo-output)", default=Path("demo-output"))
-    command.add_argument("--effort", type=_above(0.0), default=0.3, metavar="X", help="as for train (default: 0.3)")
+    command.add_argument("--effort", type=_above(0.0), default=0.2, metavar="X", help="as for train (default: 0.2)")
     _jobs(command)
 
 
@@ -128,6 +128,7 @@ def _shapes(command: argparse.ArgumentParser) -> None:
     _vertices(command)
     _overwrite(command, "replace earlier results")
     _jobs(command)
+    _reading(command, channel=False)
 
 
 def _convert(command: argparse.ArgumentParser) -> None:

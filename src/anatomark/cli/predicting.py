@@ -5,7 +5,7 @@ from pathlib import Path
 
 from anatomark import report
 from anatomark.batch import Batch
-from anatomark.cli import terminal
+from anatomark.cli import mends, terminal
 from anatomark.cli.running import open_cluster
 from anatomark.cli.terminal import counted
 from anatomark.errors import AnatomarkError
@@ -41,7 +41,7 @@ def predict(options: Namespace) -> bool:
             formats,
             report.case_panel,
             lambda done: show("Predicting", done, len(sources) + len(unusable)),
-            _report_failure,
+            lambda message: terminal.error(mends.for_batch(message)),
         )
         for given, message in unusable.items():
             batch.fail(given, message)
@@ -77,7 +77,3 @@ def outcome(batch: Batch) -> str:
         f"{len(batch.failures):,} failed" if batch.failures else "",
     ]
     return f"{', '.join(filter(None, parts))}; see {batch.folder.path / 'report.html'}"
-
-
-def _report_failure(message: str) -> None:
-    terminal.error(message.replace("; choose one", "; with --series, choose one"))

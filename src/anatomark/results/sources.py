@@ -31,7 +31,7 @@ class Source:
     frame: int | None = None
 
     def read(self) -> Volume:
-        if self.frame is not None:
+        if self.frame is not None and not self.path.is_dir():
             return Case(self.case, self.case, self.path, image_channel=self.frame).read_image()
         return images.read_volume(self.path, series=self.series)
 
