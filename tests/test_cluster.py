@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from result_files import contents
 from anatomark.landmarks.categories import register_pairs
 from anatomark.workers import Workers
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 
 SCHEDULER = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -91,6 +93,14 @@ def test_predictions_equal_the_local_ones_though_a_worker_is_killed(run, client,
         result = run("predict", model_path, cohort, "-o", tmp_path / "there", "--scheduler", client.scheduler.address)
         killing.result()
     assert result.code == 0 and contents(tmp_path / "there") == contents(tmp_path / "here")
+
+
+def test_a_scheduler_that_does_not_answer_gets_one_line(run, model_path, cohort, tmp_path):
+    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        result = run("predict", model_path, cohort, "-o", tmp_path / "out", "--scheduler", address)
+    assert result.code == 1 and result.err.count("\n") == 1 and "no Dask scheduler" in result.err
 
 
 def tasks_seen(client):

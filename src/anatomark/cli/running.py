@@ -1,5 +1,6 @@
 """Where a command's work runs."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,7 @@ def open_cluster(address: str | None) -> Iterator[Runner | None]:
         return
     from anatomark.cluster import Cluster
 
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its tracebacks would bury our one line
     with Cluster(address) as cluster:
         if not cluster.threads:
             terminal.note(f"The scheduler at {address} has no workers yet; the work will wait for them.")

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 
 _output = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 _messages = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+_bars: list[Progress] = []
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -29,7 +30,8 @@ def error(text: str) -> None:
 
 
 def interrupted() -> None:
-    _messages.show_cursor()
+    for bars in _bars:
+        bars.stop()
     note("error: interrupted; finished results are kept", "red")
 
 
@@ -66,6 +68,7 @@ def progress(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
                     note(f"{stage}...")
             bars.update(stages[stage], completed=done, total=known or None)
 
+        _bars[:] = [bars] if live else []
         yield show
 
 
