@@ -62,7 +62,7 @@ def _nearest_vertices(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     tree, few = KDTree(target), source[:: len(source) // _ALIGNING_POINTS + 1]
     axes = [np.linalg.eigh(points.T @ points)[1] for points in (source, target)]
     turns = [axes[1] * flip * np.linalg.det(axes[1] @ axes[0]) @ axes[0].T for flip in _FLIPS]
-    poses, gaps = [], []
+    poses, gaps = [], list[float]()
     for turn in [np.eye(3), *turns]:
         pose = Similarity(turn, float(target.std() / source.std()), np.zeros(3))
         for _ in range(_ALIGNING_ROUNDS):

@@ -34,7 +34,7 @@ def write_page(path: str | Path, template: str, **values: Any) -> None:
 def plain(values: Any) -> Any:
     """A number or an array as JSON takes it: to a millionth, and None for what is not finite."""
     values = np.asarray(values, float)
-    return np.where(np.isfinite(values), values.round(6).astype(object), None).tolist()
+    return np.ma.masked_invalid(np.atleast_1d(values).round(6)).reshape(values.shape).tolist()
 
 
 def figure(value: float | None, digits: int = 3) -> str:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from anatomark.geometry.raster import bounding_box
 from anatomark.report.page import plain
 from anatomark.report.slices import Outlines, close_up_reaches, close_ups, orthogonal_views, padded_box
 from anatomark.report.surfaces import pack_mesh
@@ -24,8 +25,7 @@ def case_panel(prediction: "Prediction", case: str) -> dict[str, Any]:
     outlines = [] if prediction.labels is None else [Outlines(prediction.labels, colours)]
     in_view = {name: mesh.vertices[grid.contains(mesh.vertices)] for name, mesh in meshes.items()}
     in_view = {name: points for name, points in in_view.items() if len(points)}
-    focus = np.vstack(list(in_view.values())) if in_view else landmarks.positions[present]
-    overview = orthogonal_views(image, (focus if len(focus) else grid.corners).mean(axis=0), grid.corners, outlines)
+    overview = orthogonal_views(image, _centre(prediction, in_view), grid.corners, outlines)
 
     worst = sorted(in_view, key=lambda name: prediction.structures[name].quality)[:_MOST_STRUCTURE_VIEWS]
     pixels = min(192, int(np.sqrt(_STRUCTURE_PIXELS / max(len(worst), 1))))
@@ -67,3 +67,14 @@ def case_panel(prediction: "Prediction", case: str) -> dict[str, Any]:
         ],
         "closeUps": close_ups(image, landmarks.positions[present], reaches[present]) if present.any() else None,
     }
+
+
+def _centre(prediction: "Prediction", in_view: dict[str, np.ndarray]) -> np.ndarray:
+    """The middle of what was found, or of the largest structure where the middle lies in none."""
+    grid, landmarks = prediction.image.grid, prediction.landmarks
+    if prediction.labels is None or not in_view:
+        return (landmarks.positions[landmarks.present] if landmarks.present.any() else grid.corners).mean(axis=0)
+    middle = np.vstack(list(in_view.values())).mean(axis=0)
+    if prediction.labels.array[bounding_box(grid, middle[None])].any():
+        return middle
+    return in_view[max(in_view, key=lambda name: prediction.structures[name].volume)].mean(axis=0)

@@ -16,7 +16,7 @@ def window(values: np.ndarray, tissue: np.ndarray | None = None) -> tuple[float,
     low, high = np.percentile(values, [0.5, 99.7]) if len(values) else (0.0, 1.0)
     if tissue is not None and len(tissue := _finite_sample(tissue)):
         first, middle, third = np.percentile(tissue, [25, 50, 75])
-        reach = max(7 * (third - first), 0.12 * (high - low))
+        reach = max(7 * (third - first), 0.12 * (high - low)) if third > first else np.inf
         low, high = max(low, middle - reach), min(high, middle + reach)
     return float(low), float(high if high > low else low + 1)
 

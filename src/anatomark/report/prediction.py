@@ -56,7 +56,7 @@ def write_prediction_report(out: Path, panels: Iterable[dict[str, Any]], failure
     `panels` is read once, a case at a time. Beyond 1,000 cases, the least doubtful are listed without pictures.
     """
     Path(out).mkdir(parents=True, exist_ok=True)
-    with _contents(panels, out) as contents:
+    with _contents(panels, str(out)) as contents:
         write_page(Path(out) / "report.html", "prediction.html", failures=failures, alone=False, **contents)
 
 
@@ -69,7 +69,7 @@ def prediction_html(prediction: "Prediction") -> str:
 
 
 @contextmanager
-def _contents(panels: Iterable[dict[str, Any]], folder: Path | None) -> Iterator[dict[str, Any]]:
+def _contents(panels: Iterable[dict[str, Any]], folder: str | None) -> Iterator[dict[str, Any]]:
     with SpooledTemporaryFile(_PANELS_IN_MEMORY, dir=folder) as spool:
         rows = []
         for panel in panels:

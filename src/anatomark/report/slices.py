@@ -9,7 +9,7 @@ from contourpy import contour_generator
 from scipy import ndimage
 
 from anatomark.geometry import Grid, Mesh, Volume
-from anatomark.geometry.raster import rasterise
+from anatomark.geometry.raster import bounding_box, rasterise
 from anatomark.report.page import plain
 from anatomark.report.pictures import grey, jpeg, sheet, window
 
@@ -113,7 +113,10 @@ def _plane(axes: np.ndarray, centre: np.ndarray, around: np.ndarray, step: float
 
 
 def _cut(volume: Volume, plane: Grid, *, labels: bool = False) -> np.ndarray:
-    """The values on a plane: NaN, or label 0, outside the volume. SciPy reads any dtype and strides in place."""
+    """The values on a plane: NaN, or label 0, outside the volume. SciPy reads the usual dtypes in place."""
+    if volume.array.dtype.char in "eg" or not volume.array.dtype.isnative:
+        near = volume.cropped(bounding_box(volume.grid, plane.corners, 1))
+        volume = Volume(near.array.astype(np.float32), near.grid)
     to_index = volume.grid.world_to_index @ plane.index_to_world
     rows, columns = np.arange(plane.shape[0])[:, None], np.arange(plane.shape[1])
     index = np.array([rows * down + (columns * right + start) for down, right, _, start in to_index[:3]])

@@ -53,7 +53,7 @@ def _numbers(text: str) -> np.ndarray:
 
 @lru_cache(maxsize=256)
 def _thinned(face_bytes: bytes, most: int) -> tuple[np.ndarray, np.ndarray]:
-    faces = np.frombuffer(face_bytes, np.int32).reshape(-1, 3)
+    faces: np.ndarray = np.frombuffer(face_bytes, np.int32).reshape(-1, 3)
     kept = np.arange(faces.max(initial=-1) + 1)
     while True:
         used, faces = np.unique(faces, return_inverse=True)

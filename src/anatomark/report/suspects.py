@@ -13,7 +13,7 @@ from anatomark.geometry.transforms import Similarity
 from anatomark.io.cases import Dataset
 from anatomark.preparation import Annotations
 from anatomark.report.page import figure
-from anatomark.report.slices import Outlines, structure_views, point_views
+from anatomark.report.slices import Outlines, point_views, structure_views
 from anatomark.shapes.model import ShapeModel
 
 MOST_PICTURED = 8
@@ -99,8 +99,8 @@ def _odd_shapes(dataset: Dataset, annotations: Annotations, shapes: Mapping[int,
         for n, ratio in outliers(distances).items():
             reason = f"{name} has an unusual shape, {ratio:.1f} times as far from the mean as most"
             yield Suspicion(cases[n], reason, ratio, label, meshes[n])
-        # Meshes always differ from masks by a few edge voxels, which the 0.02 keeps from counting.
-        for n, ratio in outliers(np.array([1.02 - match.dice for match in matches.values()])).items():
+        # The extra 0.1 keeps a few more edge voxels than usual from counting.
+        for n, ratio in outliers(np.array([1.1 - match.dice for match in matches.values()])).items():
             reason = f"the mesh of {name} follows its mask less well than most (Dice {matches[cases[n]].dice:.2f})"
             yield Suspicion(cases[n], reason, ratio, label, meshes[n])
 
@@ -114,7 +114,7 @@ def _odd_trials(dataset: Dataset, annotations: Annotations, trials: Sequence[Tri
     for landmark, name in enumerate(dataset.landmark_names):
         errors = np.array([trial.errors[landmark] for trial in trials])
         for n, ratio in outliers(errors, _ODD_LANDMARK_RATIO).items():
-            reason = f"when left out, {name} was placed {figure(errors[n], 2)} mm away, {ratio:.0f} times the usual"
+            reason = f"when left out, landmark {name} was {figure(errors[n], 2)} mm off, {ratio:.0f} times the usual"
             guess = trials[n].placement.positions[landmark]
             yield Suspicion(trials[n].case, reason, ratio, landmark=landmark, guess=guess)
 

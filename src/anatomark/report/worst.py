@@ -21,7 +21,7 @@ _SEARCHED_SIDE = 96
 
 
 def worst_cases(evaluation: Evaluation) -> list[dict[str, Any]]:
-    """The lowest Dice and the largest landmark errors, one of each kind a case, with a picture where one can be made."""
+    """The lowest Dice and the largest landmark errors, one of each kind a case, pictured where they can be."""
     truths, predictions = (
         {case.name: case for case in each.cases} for each in (evaluation.truth, evaluation.predicted)
     )

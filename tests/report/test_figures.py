@@ -1,0 +1,188 @@
+"""What goes into the figures."""
+
+import base64
+import io
+import re
+import tracemalloc
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from anatomark import report
+from anatomark.geometry import Grid, LabelMap, Mesh, Volume
+from anatomark.landmarks.patches import PATCH_SIDE, landmark_patches
+from anatomark.report.appearance import _appearance, _middles, _planes
+from anatomark.report.charts import HEIGHT, WIDTH, cumulative_chart
+from anatomark.report.error_map import error_map, vertex_errors
+from anatomark.report.pictures import window
+from anatomark.report.slices import Outlines, close_ups, orthogonal_views
+from anatomark.report.surfaces import pack_mesh, unpack_mesh
+from anatomark.report.suspects import suspects
+
+BALL = np.array([9.0, -6.0, 12.0])  # left, anterior and superior
+ON_SCREEN = [(9, -6), (9, -12), (-6, -12)]  # right and down in the axial, coronal and sagittal view
+
+
+def pixels(url):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))
+
+
+def sphere(radius=1.0, subdivisions=3):
+    mesh = trimesh.creation.icosphere(subdivisions, radius)
+    return Mesh(mesh.vertices, mesh.faces)
+
+
+def ball_scan(axes, radius=7):
+    shape = np.ceil(50 / np.linalg.norm(axes, axis=0))
+    grid = Grid.from_axes(tuple(shape), axes, -axes @ (shape - 1) / 2)
+    inside = (np.linalg.norm(grid.points() - BALL, axis=1) < radius).reshape(grid.shape)
+    return Volume(inside * np.int16(100), grid), LabelMap(inside * np.uint8(3), grid)
+
+
+def storage_orders():
+    rng = np.random.default_rng(0)
+    flipped = [np.eye(3)[:, order] * rng.choice([-1, 1], 3) for order in permutations(range(3))]
+    return [turn * [0.7, 0.9, 1.3] for turn in (*flipped, *Rotation.random(3, random_state=1).as_matrix())]
+
+
+@pytest.mark.parametrize("axes", storage_orders())
+def test_pictures_and_contours_are_anatomical_and_true_to_scale(axes):
+    image, labels = ball_scan(axes)
+    ball = sphere(7)
+    outlines = [Outlines(labels, {3: 0}), Outlines(ball.moved(ball.vertices + BALL), {1: 1})]
+    views = orthogonal_views(image, BALL, image.grid.corners, outlines)
+    for plane, expected in zip(views["planes"], ON_SCREEN, strict=True):
+        bright = (np.argwhere(pixels(plane["image"]) > 128)[:, ::-1] + 0.5) * views["step"]
+        assert len(plane["contours"]) == 2
+        paths = [np.array(re.findall(r"-?\d+", each["path"]), int).reshape(-1, 2) for each in plane["contours"]]
+        for points in (bright, *(path.cumsum(axis=0) * views["pathStep"] for path in paths)):
+            assert (points.min(axis=0) + points.max(axis=0)) / 2 + plane["origin"] == pytest.approx(expected, abs=0.8)
+            assert np.ptp(points, axis=0) == pytest.approx([14, 14], abs=1.3 + views["step"])  # a voxel and a pixel
+
+
+def test_close_ups_are_centred_on_their_landmark():
+    image, _ = ball_scan(storage_orders()[-1])
+    tiles = np.hsplit(pixels(close_ups(image, (BALL - [2, 3, 4])[None], np.array([16.0]))), 3)
+    for tile, expected in zip(tiles, [(2, 3), (2, -4), (3, -4)], strict=True):
+        assert (np.argwhere(tile > 128).mean(axis=0)[::-1] + 0.5) * 32 / len(tile) - 16 == pytest.approx(
+            expected, abs=0.5
+        )
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">i2", "u8", "?", "f8"])
+def test_any_kind_of_voxel_gives_the_same_picture(dtype):
+    image, _ = ball_scan(np.eye(3) * 2)
+    shown = [
+        pixels(close_ups(Volume(image.array.astype(kind), image.grid), BALL[None], np.array([16.0]))).astype(int)
+        for kind in (dtype, "f4")
+    ]
+    assert np.abs(shown[0] - shown[1]).mean() < 1
+
+
+def test_an_organ_keeps_its_contrast_beside_air_and_bone():
+    organ = np.random.default_rng(0).normal(100, 15, 1000)
+    low, high = window(np.r_[np.full(3000, -1000.0), organ, np.full(200, 1200.0), np.nan], organ)
+    assert -250 < low < 40 and 160 < high < 450
+
+
+def test_a_panel_does_not_copy_the_scan(predictions):
+    first = next(iter(predictions.values()))
+    old = first.image.grid
+    grid = Grid.from_axes((512, 512, 512), old.axes * old.shape / 512, old.corners[0])
+    huge = replace(
+        first,
+        image=Volume(np.broadcast_to(np.arange(512, dtype=np.int16), grid.shape), grid),
+        labels=LabelMap(np.broadcast_to(np.uint8(1), grid.shape), grid),
+    )
+    tracemalloc.start()
+    report.case_panel(huge, "huge")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 512**3 / 8
+
+
+def test_a_batch_stores_faces_once_and_a_failed_write_keeps_the_old_report(predictions, tmp_path):
+    panels = [report.case_panel(prediction, name) for name, prediction in predictions.items()]
+    report.write_prediction_report(tmp_path, panels, {})
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count(panels[0]["structures"][0]["mesh"]["faces"]) == 1
+    with pytest.raises(KeyError):
+        report.write_prediction_report(
+            tmp_path, [*panels, {**panels[0], "structures": [{"quality": 1, "volume": 1}]}], {}
+        )
+    assert [path.read_text(encoding="utf-8") for path in tmp_path.iterdir()] == [page]
+
+
+def test_a_thinned_mesh_keeps_its_shape_and_its_correspondence():
+    ball = sphere(20, 4)
+    packed, other = pack_mesh(ball, 1000), pack_mesh(ball.moved(ball.vertices * [3, 1, 1]), 1000)
+    thin = unpack_mesh(packed)
+    assert 200 < len(thin.vertices) <= 1000
+    assert packed["faces"] == other["faces"]
+    assert np.linalg.norm(thin.vertices, axis=1) == pytest.approx(20, abs=0.002)
+    assert thin.volume == pytest.approx(ball.volume, rel=0.03)
+
+
+def test_a_miss_keeps_the_cumulative_curve_below_the_top():
+    chart = cumulative_chart({"a": np.array([1, 2, 4, np.inf, np.nan]), "none": np.array([np.nan])}, "mm")
+    x, y = np.array([point.split(",") for point in chart.lines["a"].split()], float).T
+    assert list(chart.lines) == ["a"]
+    assert np.interp(np.array([0.5, 1.5, 3, 4]) / 4 * WIDTH, x, 1 - y / HEIGHT) == pytest.approx(
+        [0, 0.25, 0.5, 0.75], abs=0.01
+    )
+
+
+def test_vertex_errors_are_distances_to_the_true_surface():
+    _, labels = ball_scan(np.diag([1.0, 1.0, 2.0]), radius=10)
+    ball, whole, up = sphere(10), (slice(None),) * 3, np.array([0, 0, 5])
+    exact, shifted = (vertex_errors(ball.moved(ball.vertices + at), labels, 3, whole) for at in (BALL, BALL + up))
+    assert exact.mean() < 0.35
+    in_view = ball.vertices[:, 2] + 17 <= 25
+    assert np.array_equal(np.isfinite(shifted), in_view)
+    expected = np.abs(np.linalg.norm(ball.vertices + up, axis=1) - 10)
+    assert np.abs(shifted - expected)[in_view].mean() < 0.4
+
+
+def test_errors_of_other_templates_land_on_the_same_part_of_the_surface():
+    def measured(subdivisions, turn):
+        x, y, z = (ball := sphere(1, subdivisions)).vertices.T
+        lopsided = np.c_[30 * x, 16 * y * (1 + 0.5 * x), 8 * z + 8 * x**2 + 4 * y**2]
+        return ball.moved(lopsided @ turn.T + 100), 2 + x + y
+
+    turns = Rotation.random(3, random_state=3).as_matrix()
+    own = measured(3, turns[0])
+    found = error_map([measured(4, turns[2]), own, measured(3, turns[1])])
+    assert found.cases == 3
+    assert np.abs(found.errors - own[1]).max() < 0.05
+
+
+def test_a_dented_mesh_is_the_first_suspect(training):
+    annotations, label = training.prepared.annotations, 1
+    match = annotations.matches[label][3]
+    centre = match.mesh.vertices.mean(axis=0)
+    flat = replace(match, mesh=match.mesh.moved((match.mesh.vertices - centre) * [1, 0.3, 1] + centre))
+    changed = replace(annotations, matches={label: annotations.matches[label] | {3: flat}})
+    first = suspects(training.dataset, changed, {label: training.model.pipeline.structures[0].shape}, ())["cases"][0]
+    assert first["name"] == training.dataset.cases[3].name
+    assert "unusual shape" in first["reasons"][0]
+
+
+def test_cases_beyond_those_registered_join_the_category_of_their_like(training):
+    examples = list(training.prepared.examples.values())
+    found = _appearance(examples * 2, 0, training.prepared.context, most=10)
+    assert found.registered.sum() == 10
+    with_twin = [n for n in range(len(examples)) if found.registered[n] != found.registered[n + len(examples)]]
+    assert with_twin and len(set(found.labels)) > 1
+    assert all(found.labels[n] == found.labels[n + len(examples)] for n in with_twin)
+
+
+def test_midway_images_lie_the_same_way_as_the_gallery(training):
+    example = training.prepared.examples[0]
+    fine = _planes(example, 1, 3.0).reshape(3, PATCH_SIDE, 2, PATCH_SIDE, 2).mean(axis=(2, 4))
+    coarse = _middles(landmark_patches([example], 1, 3.0, PATCH_SIDE))[0]
+    assert min(np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(fine, coarse, strict=True)) > 0.95
