@@ -14,7 +14,7 @@ from anatomark.parts import PARTS
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
 from anatomark.shapes.profile_cost import train_pca
-from anatomark.shapes.regional_cost import read_boxes, train_dictionary
+from anatomark.shapes.regional_cost import as_signals, train_dictionary
 from anatomark.sparse import omp
 from anatomark.workers import Workers
 
@@ -162,13 +162,14 @@ def test_dictionary_atoms_are_no_subjects_boxes(monkeypatch):
     read = []
 
     def recording(*arguments):
-        read.append(read_boxes(*arguments))
+        read.append(as_signals(*arguments))
         return read[-1]
 
-    monkeypatch.setattr("anatomark.shapes.regional_cost.read_boxes", recording)
+    monkeypatch.setattr("anatomark.shapes.regional_cost.as_signals", recording)
     (cost,) = train_dictionary([ellipsoid(0), ellipsoid(1)], context())
     signals = np.vstack(read)
-    assert min(omp(signals, side, 1).residuals.min() for region in cost.dictionaries for side in region) > 1e-3
+    # A copy leaves only rounding error, while an average leaves the noise, which is above 1e-4.
+    assert min(omp(signals, side, 1).residuals.min() for region in cost.dictionaries for side in region) > 1e-5
 
 
 def test_dictionary_learns_from_hundreds_of_examples():

@@ -36,6 +36,8 @@ _FEWEST_SIGNALS_PER_ATOM = 20
 _ITERATIONS, _FEWEST_ITERATIONS = 24, 6
 _CASES_A_REGION = 100
 _TILT = 0.2
+# Tens of scans do not cover the brightness that contrast agents and scanners give.
+_GAIN_SPREAD = 0.3
 _FLAT = 1e-5
 # A side's likelihood falls as its dictionary's residual to this power.
 _SHARPNESS = 4
@@ -48,8 +50,8 @@ _TEMPERATURE = 2.0
 
 
 def read_boxes(scan: Scan, centres: np.ndarray, frames: np.ndarray, step: float) -> np.ndarray:
-    """(n, 128) signals from a narrow and a wide box around each centre."""
-    return as_signals(np.hstack([scan.sample(centres, frames, pattern, scale * step) for pattern, scale in _BOXES]))
+    """(n, 126) intensities from a narrow and a wide box around each centre."""
+    return np.hstack([scan.sample(centres, frames, pattern, scale * step) for pattern, scale in _BOXES])
 
 
 def as_signals(values: np.ndarray) -> np.ndarray:
@@ -85,7 +87,8 @@ class RegionalDictionaryCost:
         for region, dictionaries in enumerate(self.dictionaries):
             own = np.flatnonzero(self.regions == region)
             lines = len(own), len(self.offsets)
-            signals = read_boxes(scan, points[own].reshape(-1, 3), frames[own].repeat(lines[1], axis=0), self.step)
+            values = read_boxes(scan, points[own].reshape(-1, 3), frames[own].repeat(lines[1], axis=0), self.step)
+            signals = as_signals(values)
             textured[own] = (signals[:, :-2].max(axis=1) > _FLAT).reshape(lines)
             residuals[:, own] = [omp(signals, side, _SPARSITY).residuals.reshape(lines) for side in dictionaries]
         in_view = scan.grid.contains(points)
@@ -140,7 +143,9 @@ def train_dictionary(examples: Sequence[SurfaceExample], context: Context) -> li
             shifts = np.array([_shifts(side, offsets, len(vertices), rng) for side in _SIDES])
             points = example.mesh.vertices[vertices] + shifts[..., None] * directions
             frames = normal_frames(directions.reshape(-1, 3), example.rotation @ guides[region])
-            signals.append(read_boxes(example.scan, points.reshape(-1, 3), frames, step).reshape(*shifts.shape, -1))
+            values = read_boxes(example.scan, points.reshape(-1, 3), frames, step)
+            values *= np.exp(_GAIN_SPREAD * rng.standard_normal((len(values), 1), np.float32))
+            signals.append(as_signals(np.minimum(values, 1)).reshape(*shifts.shape, -1))
         return tuple(
             Dictionary(ksvd(side, _ATOMS, _SPARSITY, iterations=iterations, seed=rng)) for side in np.hstack(signals)
         )

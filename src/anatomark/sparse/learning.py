@@ -1,5 +1,7 @@
 """K-SVD (Aharon, Elad and Bruckstein), with one power step in place of each singular value decomposition."""
 
+from itertools import cycle
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -77,7 +79,7 @@ def _replace_idle_atoms(
     squared = np.einsum("ni,ni->n", errors, errors)
     burdens = np.diff(np.r_[0, np.cumsum(squared[users], dtype=float)][starts])
     donors = [atom for atom in np.argsort(-burdens) if not idle[atom] and burdens[atom] > 0]
-    for atom, donor in zip(np.flatnonzero(idle), donors, strict=False):
+    for atom, donor in zip(np.flatnonzero(idle), cycle(donors), strict=False):
         served = users[starts[donor] : starts[donor + 1]]
         theirs = errors[served]
         direction = theirs[squared[served].argmax()]
