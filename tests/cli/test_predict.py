@@ -145,6 +145,13 @@ def test_another_models_results_are_refused_or_set_aside(predict, scan, out, oth
     assert (out / "superseded/1/labels/b.nii.gz").read_bytes() == before["labels/b.nii.gz"]
 
 
+def test_a_folder_that_was_emptied_starts_afresh(predict, scan, out, other_model):
+    predict(scan(0, "a.nii.gz"))
+    for name in contents(out):
+        (out / name).unlink()
+    assert predict(scan(1, "b.nii.gz"), model=other_model).code == 0 and cases(out) == ["b"]
+
+
 def test_the_users_own_files_and_the_inputs_are_safe(predict, scan, out):
     path = scan(0, "out/labels/a.nii.gz")
     original = path.read_bytes()

@@ -148,6 +148,9 @@ def open_results(path: Path, model: str, *, overwrite: bool = False, patience: f
     if path.exists() and not path.is_dir():
         raise AnatomarkError(f"{path}: it is a file; give a folder for the results")
     with open_ledger(path, patience) as ledger:
+        # `rm -r OUT/*` leaves the hidden ledger, whose cases must not live on in the tables.
+        for case in [r.case for r in ledger.records() if not any((path / name).exists() for name in r.files)]:
+            ledger.forget(case)
         yield ResultFolder(path, ledger, model, overwrite)
 
 

@@ -56,6 +56,9 @@ class Ledger:
     def from_origin(self, origin: str) -> Record | None:
         return next(self._records("origin = ?", origin), None)
 
+    def records(self) -> Iterator[Record]:
+        return self._records("name != ?", "")
+
     def of_other_models(self, model: str) -> list[str]:
         return [record.case for record in self._records("model != ?", model)]
 
