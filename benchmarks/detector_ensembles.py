@@ -19,17 +19,26 @@ from anatomark.geometry import Scan
 from anatomark.io.dataset import open_dataset
 from anatomark.io.images import read_volume
 from anatomark.landmarks.baseline import train_baseline
+from anatomark.landmarks.categories import categorize
 from anatomark.landmarks.detector import Location
 from anatomark.landmarks.ensemble import train_ensemble
 from anatomark.landmarks.roc import roc_curve
 from anatomark.preparation import prepare
 from anatomark.workers import Workers
 
+
+def at_random(examples, landmark, context, **options):
+    """A control: categories of the same sizes, whose members have nothing in common."""
+    found = categorize(examples, landmark, context, **options)
+    return replace(found, labels=context.rng("control", landmark).permutation(found.labels))
+
+
 TRAINERS = {
     "baseline": train_baseline,
     "midway alone": partial(train_ensemble, counts=[1]),
     "clusters alone": partial(train_ensemble, midways=False),
     "ensemble": train_ensemble,
+    "random clusters": partial(train_ensemble, midways=False, categorizer=at_random),
 }
 SAME_AUC = 0.005
 

@@ -1,13 +1,12 @@
 """Detector ensembles: the baseline, and one more detector for each appearance category (Hanaoka et al. 2012)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from anatomark.landmarks.baseline import train_pca_boost
-from anatomark.landmarks.categories import categorize
+from anatomark.landmarks.categories import Categories, categorize
 from anatomark.landmarks.detector import LandmarkExample
 from anatomark.landmarks.members import Curriculum, Lesson, MemberTrainer, MergedDetector
 from anatomark.landmarks.patches import search_step
@@ -27,12 +26,13 @@ def train_ensemble(
     counts: Iterable[int] = range(2, 7),
     midways: bool = True,
     step: float | None = None,
-    demons: Mapping[str, Any] | None = None,
+    categorizer: Callable[..., Categories] = categorize,
 ) -> MergedDetector:
     """For each landmark, train `member` on all examples and on each category, with the midway images of its pairs.
 
-    `counts` are the numbers of categories to choose from, and `demons` holds options of `symmetric_demons`. A category
-    of fewer than three subjects gets no detector: it could not be calibrated, and would store what they look like.
+    `counts` are the numbers of categories to choose from, and `categorizer` is `categorize` or a variant of it.
+    A category of fewer than three subjects gets no detector: it could hardly be calibrated, and would store what
+    they look like.
     """
     curriculum = Curriculum(examples, context, step or search_step(context))
     most = max(_FEWEST_COMPARED, round(_MOST_COMPARED * context.effort**0.5))
@@ -42,14 +42,13 @@ def train_ensemble(
         showing = curriculum.showing(landmark)
         lessons = [curriculum.lesson(landmark, showing)]
         chosen = showing[:most]
-        found = categorize(
+        found = categorizer(
             [examples[n] for n in chosen],
             landmark,
             context,
             counts=counts,
             most=most,
             step=curriculum.step,
-            demons=demons,
         )
         for category in range(found.count):
             own = chosen[found.members(category)]
