@@ -167,10 +167,12 @@ def test_any_detector_can_be_a_member(mixed):
     assert detect(detector, mixed[0])[0].likelihoods.tolist() == [0.1] * 100
 
 
-def test_a_category_of_two_subjects_gets_no_detector_however_often_they_were_scanned():
+def test_two_subjects_are_neither_a_category_nor_all_that_is_left_out_of_one():
+    """Either would let their mean be worked out from the stored means, however often they were scanned."""
     examples = [*(example(n) for n in range(5)), *(replace(example(n, 1), group=5 + n % 2) for n in range(5, 10))]
-    _, category = lessons_for(examples, midways=False)
-    assert sorted(category.sources[:, 0]) == list(range(5))
+    assert categorize(examples, 0, CONTEXT).labels.tolist() == [0] * 5 + [1] * 5
+    everyone, category = lessons_for(examples, midways=False)
+    np.testing.assert_array_equal(category.patches, everyone.patches)
 
 
 def test_lessons_stay_small_for_500_scans_and_leave_out_unannotated_ones(cohort):

@@ -50,10 +50,8 @@ def train_ensemble(
             most=most,
             step=curriculum.step,
         )
-        for category in range(found.count):
-            own = chosen[found.members(category)]
-            if len(np.unique(curriculum.groups[own])) < FEWEST_SUBJECTS:
-                continue
+        categories = {n: chosen[found.members(n)] for n in range(found.count)}
+        for category, own in _large_enough(categories, showing, curriculum.groups).items():
             lesson = curriculum.lesson(landmark, own)
             if midways:
                 inside = np.flatnonzero(found.labels[found.pairs[:, 0]] == category)
@@ -67,3 +65,14 @@ def train_ensemble(
         return lessons
 
     return curriculum.train(member, lessons_of)
+
+
+def _large_enough(categories: dict[int, np.ndarray], showing: np.ndarray, groups: np.ndarray) -> dict[int, np.ndarray]:
+    """The categories, each a list of examples, that get a detector; `showing` lists all that the first one learns."""
+    kept = {n: own for n, own in categories.items() if len(set(groups[own])) >= FEWEST_SUBJECTS}
+    if kept:
+        left_over = np.setdiff1d(showing, np.concatenate(list(kept.values())))
+        if len(set(groups[left_over])) < FEWEST_SUBJECTS:
+            # The categories' means, taken from the mean of all, would otherwise leave the patches of these few.
+            kept[min(kept)] = np.r_[kept[min(kept)], left_over]
+    return kept
