@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
@@ -15,11 +16,27 @@ from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe
 from anatomark.parts import stored
 
-_STARTS = ball_pattern(3)
-_VOTERS = np.random.default_rng(0).standard_normal((24, 3))
+_STARTS = ball_pattern(9)
+_STARTS_A_REACH = 3.0
+_VOTERS = np.random.default_rng(0).standard_normal((40, 3))
 _VOTERS = np.r_[_VOTERS, -_VOTERS]
 _VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
-TUNE = dict(hidden=(64, 48), deg=8, stretch=0.08, vote=0.2, near=0.1, side=5, batch=256, mirror=1, fine=1, coarse=2.5)
+TUNE = dict(
+    hidden=(64, 48),
+    deg=8,
+    stretch=0.08,
+    vote=0.2,
+    walk=0,
+    sure=0.05,
+    fuse=0.0,
+    pile=0.15,
+    near=0.1,
+    side=5,
+    batch=256,
+    mirror=1,
+    fine=1,
+    coarse=4.5,
+)
 
 
 @dataclass(frozen=True)
@@ -41,15 +58,23 @@ class PointNet:
     reach: float
 
     def candidates(self, scan: Scan, around: np.ndarray, rotation: np.ndarray) -> Candidates:
-        """The distinct places that probes started near `around` walk to."""
-        centres = around + 0.7 * self.reach * _STARTS @ rotation.T
-        for _ in range(3):
-            centres, _, likeness = self._votes(scan, centres, rotation)
-        together = np.linalg.norm(centres[:, None] - centres, axis=-1) < self.reach / 5
-        likelihoods = likeness * np.sqrt(together.mean(axis=1)) * scan.grid.contains(centres)
-        order = np.argsort(-likelihoods, kind="stable")
-        distinct = order[~np.tril(together[order][:, order], -1).any(axis=1) & (likelihoods[order] > 0)]
-        return Candidates(centres[distinct], likelihoods[distinct])
+        """The places where the votes of probes near `around` pile up. The likelihood is the size of the pile."""
+        centres = around + self.reach / _STARTS_A_REACH * _STARTS @ rotation.T
+        centres = centres[scan.grid.contains(centres)]
+        if not len(centres):
+            return Candidates(centres, np.empty(0))
+        votes, errors, weights = self._votes(scan, centres, rotation)
+        for _ in range(TUNE["walk"]):
+            votes, errors, likeness = self._votes(scan, votes, rotation)
+            weights = weights * likeness
+        weights = weights / (1 + (errors / (TUNE["sure"] * self.reach)) ** 2)
+        gaps = cdist(votes, votes, "sqeuclidean") / (TUNE["pile"] * self.reach) ** 2
+        shares = np.exp(-gaps / 2) * weights
+        piles = shares.sum(axis=1)
+        # A vote is a peak if no vote near it has a larger pile.
+        peaks = np.flatnonzero(np.where(gaps < 4, piles, 0).argmax(axis=1) == np.arange(len(piles)))
+        positions = shares[peaks] @ votes / np.maximum(piles[peaks, None], 1e-30)
+        return Candidates.ranked(positions, 1 - np.exp(-piles[peaks] / _STARTS_A_REACH**3), keep=10)
 
     def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray, rounds: int = 2) -> Estimate:
         """Average the votes of probes scattered around `position`."""
@@ -84,7 +109,7 @@ def sightings(examples: Sequence[LandmarkExample], index: int, partner: int, mir
     mirrored = [
         Sighting(e.scan, e.positions[partner], e.rotation @ mirror)
         for e in examples
-        if partner >= 0 and e.present[partner]
+        if partner not in (-1, index) and e.present[partner]
     ]
     return 4 * seen + 2 * TUNE["mirror"] * mirrored + absent[: len(seen) // 2]
 

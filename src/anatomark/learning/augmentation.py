@@ -16,7 +16,7 @@ Example = TypeVar("Example")
 _CASES_A_POOL = 24
 _NOISE = np.random.default_rng(0).standard_normal(1 << 15, np.float32)
 _WAVES = 8
-TUNE = dict(gain=0.15, noise=0.04, shake=0.25, bend=0.4, warp=0.0, mix=0.0, wig=0.0)
+TUNE = dict(gain=0.15, noise=0.04, shake=0.25, bend=0.4, warp=0.15, mix=0.6, wig=1.0, lo=0.1, w=0.07)
 
 
 class Shaker:
@@ -26,8 +26,10 @@ class Shaker:
     `keep` of it; `grid` is what is left.
     """
 
-    def __init__(self, rng: np.random.Generator, scan: Scan, size: float, *, crop: float, keep: float = 0.3) -> None:
-        self.rng = rng
+    def __init__(
+        self, rng: np.random.Generator, scan: Scan, size: float, *, crop: float, keep: float = 0.3, splice: bool = True
+    ) -> None:
+        self.rng, self._splices = rng, splice
         self.blur = 2 * scan.voxel if rng.random() < 0.12 else 0.0
         self.view = np.array([[0.0] * 3, [1.0] * 3])
         if rng.random() < crop:
@@ -69,11 +71,14 @@ class Shaker:
     def recolour(self, features: np.ndarray, offsets: np.ndarray, tones: int) -> None:
         """Change the contrast of each row's samples, taken at `offsets`, and of the `tones` columns after them."""
         count, width = len(features), len(offsets) + tones
-        if TUNE["mix"]:
-            radius = np.linalg.norm(offsets, axis=1).max()
-            for rows in np.array_split(np.arange(int(count * TUNE["mix"])), 6):
-                cols = np.flatnonzero(offsets @ unit(self.rng.standard_normal(3)) > radius * self.rng.uniform(0.1, 0.6))
-                features[np.ix_(rows, cols)] = features[np.ix_(self.rng.integers(0, count, len(rows)), cols)]
+        radius = np.linalg.norm(offsets, axis=1).max()
+        depths = np.where(
+            self.rng.random(count) < TUNE["mix"] * self._splices,
+            radius * self.rng.uniform(TUNE["lo"], 0.6, count),
+            2 * radius,
+        )
+        planes = unit(self.rng.standard_normal((count, 3))) / depths[:, None]
+        _splice(features, np.ascontiguousarray(offsets.T, dtype=np.float32), planes.astype(np.float32))
         curves = self.rng.normal(
             0, [TUNE["gain"], TUNE["bend"], TUNE["gain"] / 5, TUNE["noise"], TUNE["wig"]], (count, 5)
         )
@@ -107,3 +112,13 @@ def _recolour(features: np.ndarray, width: int, curves: np.ndarray, noise: np.nd
             x = row[m]
             curved = x + (bend + twist * (x - half)) * x * (one - x)
             row[m] = min(max(gain * curved + offset + spread * grain[m], zero), one) if x >= 0 else x
+
+
+@kernel
+def _splice(features: np.ndarray, offsets: np.ndarray, planes: np.ndarray) -> None:
+    """Beyond each row's plane, put in the next row's samples, so that no one part of the view is relied on."""
+    for n in range(len(features) - 1):
+        a, b, c = planes[n, 0], planes[n, 1], planes[n, 2]
+        row, donor = features[n], features[n + 1]
+        for m in range(offsets.shape[1]):
+            row[m] = donor[m] if a * offsets[0, m] + b * offsets[1, m] + c * offsets[2, m] > 1 else row[m]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from anatomark.compiled import kernel
 from anatomark.geometry import Scan
-from anatomark.learning.augmentation import Shaker
+from anatomark.learning.augmentation import TUNE, Shaker
 from anatomark.parts import stored
 
 _DIRECTIONS = np.r_[np.eye(3), np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1]]) / np.sqrt(3)]
@@ -34,15 +35,17 @@ class Probe:
         centres: np.ndarray,
         frames: np.ndarray,
         extra: np.ndarray | None = None,
+        tones: np.ndarray | None = None,
         shaker: Shaker | None = None,
-        tones: int = 0,
     ) -> np.ndarray:
-        """(n, features) float32: the samples around each centre, then the columns of `extra`.
+        """(n, features) float32: the samples around each centre, and the columns of `extra`.
 
-        The first `tones` of those are intensities too, which a `shaker` changes along with the samples.
+        `tones` are the quartiles of a structure's intensities. With them, each sample comes a second time, as its
+        likeness to that structure: a bump that a perceptron would need several units for at every sample.
         """
         width = sum(map(len, self.patterns))
-        features = np.empty((len(centres), width + (0 if extra is None else extra.shape[1])), np.float32)
+        known = width if tones is None else 2 * width + len(tones)
+        features = np.empty((len(centres), known + (0 if extra is None else extra.shape[1])), np.float32)
         column = 0
         for pattern, step in zip(self.patterns, self.steps, strict=True):
             at, offsets, view = centres, pattern * step, None
@@ -51,10 +54,14 @@ class Probe:
                 step = max(step, shaker.blur)
             scan.sample(at, frames, offsets / step, step, outside=self.outside, view=view, out=features, column=column)
             column += len(pattern)
-        if extra is not None:
-            features[:, width:] = extra
+        if tones is not None:
+            features[:, width : width + len(tones)] = tones
         if shaker:
-            shaker.recolour(features, self.offsets, tones)
+            shaker.recolour(features, self.offsets, 0 if tones is None else len(tones))
+        if tones is not None:
+            _liken(features, width, np.float32(TUNE["w"]))
+        if extra is not None:
+            features[:, known:] = extra
         return features
 
 
@@ -62,3 +69,13 @@ def waves(positions: np.ndarray) -> np.ndarray:
     """(n, 27) features that let a network tell apart positions of about unit spread."""
     phases = (positions @ np.r_[2 * _DIRECTIONS, 4 * _DIRECTIONS].T).astype(np.float32)
     return np.hstack([0.4 * positions, 0.3 * np.sin(phases), 0.3 * np.cos(phases)], dtype=np.float32)
+
+
+@kernel
+def _liken(features: np.ndarray, width: int, least: float) -> None:
+    half, one = np.float32(0.5), np.float32(1)
+    for n in range(len(features)):
+        samples, likeness = features[n, :width], features[n, width + 3 : 2 * width + 3]
+        middle, sharpness = features[n, width + 1], one / (least + abs(features[n, width + 2] - features[n, width]))
+        for m in range(width):
+            likeness[m] = half / (one + ((samples[m] - middle) * sharpness) ** 2)

@@ -18,7 +18,7 @@ from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 
 _POSITIONS = 17
-_SAMPLES = 700_000
+TUNE = dict(samples=300_000, place=0.15, hidden=(128, 96))
 
 
 @stored("boundary-net")
@@ -39,7 +39,9 @@ class BoundaryNet:
         some = slice(None, None, self.stride)
         frames = normal_frames(mesh.normals[some], self.guides[some] @ rotation.T)
         costs = np.zeros((len(mesh.vertices), len(self.offsets)), np.float32)
-        costs[some] = -self.network(self.probe.read(scan, mesh.vertices[some], frames, waves(self.places[some])))
+        costs[some] = -self.network(
+            self.probe.read(scan, mesh.vertices[some], frames, waves(self.places[some]), inner_tones(scan, mesh))
+        )
         return Profiles(self.offsets, costs, temperature=1.0)
 
 
@@ -56,9 +58,19 @@ def surface_step(mean: Mesh, voxel: float) -> float:
     return max(voxel, float(np.sqrt(mean.area)) / 170)
 
 
+def inner_tones(scan: Scan, mesh: Mesh) -> np.ndarray:
+    """The quartiles of the intensities well inside `mesh`."""
+    depth = 1.2 * abs(mesh.volume) / mesh.area
+    some = slice(None, None, 1 + len(mesh.vertices) // 1000)
+    within = mesh.vertices[some] - depth * mesh.normals[some]
+    seen = scan.grid.contains(within)
+    values = scan.sample(within[seen] if seen.any() else within, np.eye(3), np.zeros((1, 3)), depth / 5)
+    return np.percentile(values, [25, 50, 75])
+
+
 def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, step: float) -> BoundaryNet:
     rng = context.rng("boundary", f"{step:.4g}")
-    patterns = (box_pattern(17, 3, 3) * [1, 1.5, 1.5], box_pattern(7, 5, 5) * [1, 1.2, 1.2])
+    patterns = (box_pattern(15, 3, 3) * [1, 1.5, 1.5], box_pattern(7, 3, 3) * [1, 2, 2])
     probe = Probe(patterns, (step, 3 * step))
     offsets = (np.arange(_POSITIONS) - _POSITIONS // 2) * 0.75 * step
     places = mean.vertices / np.sqrt(3 * mean.vertices.var())
@@ -66,12 +78,19 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
     # The fitted surface is smoother than the true one, and its vertices slide along it.
     rounds = int(np.clip(2 * (2 * step / mean.edge_length) ** 2, 1, 20))
     prepared = [
-        (e, unit(e.mesh.smoothed(e.mesh.normals, rounds)), np.flatnonzero(e.scan.grid.contains(e.mesh.vertices)))
+        (
+            e,
+            unit(e.mesh.smoothed(e.mesh.normals, rounds)),
+            np.flatnonzero(e.scan.grid.contains(e.mesh.vertices)),
+            inner_tones(e.scan, e.mesh),
+        )
         for e in examples
     ]
 
-    def draw(case: tuple[SurfaceExample, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-        example, normals, seen = case
+    def draw(
+        case: tuple[SurfaceExample, np.ndarray, np.ndarray, np.ndarray], count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        example, normals, seen, tones = case
         shaker = Shaker(rng, example.scan, 12 * step, crop=0.15)
         in_view = seen[shaker.grid.contains(example.mesh.vertices[seen])]
         chosen = rng.choice(in_view if len(in_view) else seen, count)
@@ -81,13 +100,23 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
             "nij,nj->ni", frames, shaker.warped(np.outer(moves, [1, 0, 0]))
         )
         features = probe.read(
-            example.scan, centres, frames, waves(places[chosen] + rng.normal(0, 0.08, (count, 3))), shaker
+            example.scan,
+            centres,
+            frames,
+            waves(places[chosen] + rng.normal(0, TUNE["place"], (count, 3))),
+            tones,
+            shaker,
         )
         return features, softmax(-2 * ((offsets - moves[:, None]) / step) ** 2)
 
     supply = supply_from([case for case in prepared if len(case[2])], draw, rng)
     network = train_network(
-        supply, lambda out, wanted: softmax(out) - wanted, (128, 96), _POSITIONS, _SAMPLES * context.effort, rng
+        supply,
+        lambda out, wanted: softmax(out) - wanted,
+        TUNE["hidden"],
+        _POSITIONS,
+        TUNE["samples"] * context.effort,
+        rng,
     )
     stride = max(1, int((1.2 * step / mean.edge_length) ** 2))
     return BoundaryNet(probe, network, offsets, places.astype(np.float32), guides.astype(np.float32), stride)

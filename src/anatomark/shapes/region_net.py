@@ -1,131 +1,127 @@
 """The last stage: a network labels the voxels around the fitted surface, and the mesh is drawn onto them.
 
-It sees the scan but not the fitted mesh, so its errors differ from the fit's, and the two opinions are added.
+It is told where the structure lies but not the fitted shape, so its errors differ from the fit's.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
-from scipy import ndimage
 
+from anatomark.compiled import kernel
 from anatomark.geometry import Grid, Mesh, Scan, Volume
-from anatomark.geometry.raster import rasterise, signed_distances
-from anatomark.geometry.sampling import ball_pattern, box_pattern, resample, sample
+from anatomark.geometry.raster import rasterise
+from anatomark.geometry.sampling import ball_pattern, box_pattern, sample
 from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe, waves
 from anatomark.parts import stored
-from anatomark.shapes.boundary_net import surface_step
+from anatomark.shapes.boundary_net import inner_tones, surface_step
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
 _BLOCK = box_pattern(4, 4, 4)  # one probe labels this block; probes stand two steps apart, so eight share each voxel
 _PROBES_AT_ONCE = 2048
-_SURE = 8.0
+_FARTHEST = 1.0  # how far the labels may spread from the fitted surface, in radii of the structure
 TUNE = dict(
-    samples=1_500_000,
-    hidden=(256, 192),
-    deg=8,
-    stretch=0.08,
-    scales=(1, 2.5, 7),
-    sides=(8, 6, 6),
-    batch=1024,
-    flip=False,
-    place=0.08,
+    samples=400_000,
+    hidden=(192, 160),
+    deg=10,
+    stretch=0.1,
+    scales=(1, 2.5, 6),
+    sides=(7, 5, 5),
+    batch=512,
+    place=0.2,
+    tone=True,
+    flip=0.0,
+    drop=0.0,
+    far=0.1,
+    tta=1,
 )
 
 
 @stored("region-net")
 @dataclass(frozen=True, eq=False)
 class RegionNet:
-    """`reach` is how far from the fitted surface, in mm, voxels are looked at."""
-
     probe: Probe
     network: Network
-    reach: float
 
-    def log_odds(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> tuple[Volume, Volume]:
-        """For the voxels around `mesh`: the network's log-odds of being inside, and their depth in the mesh in mm."""
-        step = self.probe.steps[0]
+    def chances(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Volume:
+        """The chance that each voxel around `mesh` is inside the structure.
+
+        Probes start along the surface, and spread inwards or outwards for as long as they contradict it.
+        """
+        step, radius = self.probe.steps[0], _radius(mesh)
         corners = scan.grid.corners @ rotation
-        seen = np.clip(mesh.vertices @ rotation, corners.min(axis=0), corners.max(axis=0)) @ rotation.T
-        lattice = Grid.around(seen, 2 * step, margin=self.reach + 2 * step, rotation=rotation)
-        points, inside = lattice.points(), rasterise(mesh, lattice)
-        depth = (
-            (ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside) + 0.5 - inside).ravel()
-            * 2
-            * step
+        local = mesh.vertices @ rotation
+        box = np.clip(
+            [local.min(axis=0) - _FARTHEST * radius, local.max(axis=0) + _FARTHEST * radius],
+            corners.min(axis=0),
+            corners.max(axis=0),
         )
-        close = np.abs(depth) < 3 * step
-        depth[close] = np.abs(signed_distances(mesh, points[close])) * np.sign(depth[close])
-        chosen = np.flatnonzero((np.abs(depth) < self.reach) & (scan.grid.depth(points) > -2 * step))
-        blocks = np.repeat(np.where(inside, _SURE, -_SURE).astype(np.float32).reshape(-1, 1), len(_BLOCK), axis=1)
-        body = _Body.of(scan, mesh, rotation)
-        for rows in np.split(chosen, range(_PROBES_AT_ONCE, len(chosen), _PROBES_AT_ONCE)):
-            blocks[rows] = self.network(self.probe.read(scan, points[rows], rotation, body.features(points[rows])))
-        blocks = np.clip(blocks, -_SURE, _SURE, out=blocks).reshape(*lattice.shape, 4, 4, 4)
-        total = np.zeros(2 * np.array(lattice.shape) + 2, np.float32)
-        for corner in product(range(4), repeat=3):
-            total[tuple(slice(c, c + 2 * n, 2) for c, n in zip(corner, lattice.shape, strict=True))] += blocks[
-                (..., *corner)
+        lattice = Grid.around(box, 2 * step, margin=2 * step)
+        lattice = Grid.from_axes(lattice.shape, rotation @ lattice.axes, rotation @ lattice.index_to_world[:3, 3])
+        inside, tones = rasterise(mesh, lattice), inner_tones(scan, mesh)
+        probed, cells, blocks = (
+            np.zeros(lattice.shape, bool),
+            [np.empty((0, 3), int)],
+            [np.empty((0, len(_BLOCK)), np.float32)],
+        )
+        front = np.rint(lattice.to_index(mesh.vertices)).astype(int)
+        while len(front := _unprobed_neighbours(front, probed)):
+            centres = lattice.to_world(front)
+            seen = scan.grid.depth(centres) > -3 * step
+            front, centres = front[seen], centres[seen]
+            places = waves((centres - mesh.vertices.mean(axis=0)) @ rotation / radius)
+            parts = [slice(first, first + _PROBES_AT_ONCE) for first in range(0, len(front), _PROBES_AT_ONCE)]
+            logits = [
+                self.network(self.probe.read(scan, centres[part], rotation, places[part], tones)) for part in parts
             ]
-        total = total[2:-2, 2:-2, 2:-2] / 8
-        grid = Grid.from_axes(total.shape, lattice.axes / 2, lattice.to_world(np.full(3, 0.25)))
-        return Volume(total, grid), resample(Volume(depth.reshape(lattice.shape), lattice), grid)
-
-
-@dataclass(frozen=True)
-class _Body:
-    """What the network is told of the structure as a whole: where it lies, and how bright it is."""
-
-    centre: np.ndarray
-    world_to_unit: np.ndarray
-    tones: np.ndarray
-
-    @classmethod
-    def of(cls, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> "_Body":
-        depth = 1.5 * abs(mesh.volume) / mesh.area
-        within = mesh.vertices - depth * mesh.normals
-        seen = scan.grid.contains(within)
-        values = scan.sample(within[seen] if seen.any() else within, np.eye(3), np.zeros((1, 3)), depth / 3)
-        size = np.sqrt(mesh.vertices.var(axis=0).sum())
-        return cls(mesh.vertices.mean(axis=0), rotation / size, np.percentile(values, [35, 50, 65]))
-
-    def features(self, points: np.ndarray) -> np.ndarray:
-        places = waves((points - self.centre) @ self.world_to_unit)
-        return np.hstack([np.broadcast_to(self.tones, (len(points), len(self.tones))), places], dtype=np.float32)
+            cells.append(front)
+            blocks.append(sigmoid(np.concatenate([blocks[0], *logits])))
+            front = front[np.abs(blocks[-1].mean(axis=1) - inside[tuple(front.T)]) > 0.3]
+        cells_probed = np.concatenate(cells)
+        used = np.r_[cells_probed, np.argwhere(inside), [np.array(lattice.shape) // 2]]
+        part = tuple(slice(max(a - 1, 0), b + 2) for a, b in zip(used.min(axis=0), used.max(axis=0), strict=True))
+        total = _assemble(
+            np.ascontiguousarray(inside[part]), cells_probed - [s.start for s in part], np.concatenate(blocks)
+        )[2:-2, 2:-2, 2:-2]
+        return Volume(
+            np.ascontiguousarray(total),
+            Grid.from_axes(total.shape, lattice.axes / 2, lattice.cropped(part).to_world(np.full(3, 0.25))),
+        )
 
 
 def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], context: Context) -> RegionNet:
     """`regions` are the masks of `examples`."""
     rng = context.rng("region")
     step = float(np.median([surface_step(e.mesh, context.voxel) for e in examples]))
-    size = float(np.median([np.sqrt(e.mesh.vertices.var(axis=0).sum()) for e in examples]))
-    reach = max(4 * step, 0.35 * size)
     probe = Probe(tuple(ball_pattern(side) for side in TUNE["sides"]), tuple(step * scale for scale in TUNE["scales"]))
 
-    def draw(case: tuple[SurfaceExample, Region, np.ndarray, _Body], count: int) -> tuple[np.ndarray, np.ndarray]:
-        example, region, edge, body = case
-        shaker = Shaker(rng, example.scan, 12 * step, crop=0.15)
-        centres = rng.normal(rng.choice(edge, 2 * count), rng.choice([1.5 * step, 0.6 * reach], (2 * count, 1)))
+    def draw(case: tuple[SurfaceExample, Region, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
+        example, region, edge, tones = case
+        shaker, radius = Shaker(rng, example.scan, 12 * step, crop=0.15), _radius(example.mesh)
+        spreads = rng.choice(
+            [1.5 * step, max(2.5 * step, 0.2 * radius), 0.6 * radius],
+            (2 * count, 1),
+            p=[0.5, 0.5 - TUNE["far"], TUNE["far"]],
+        )
+        centres = rng.normal(rng.choice(edge, 2 * count), spreads)
         centres = centres[np.argsort(shaker.grid.depth(centres) < -step, kind="stable")[:count]]
         frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
-        places = rng.normal(centres, TUNE["place"] * size)
-        if TUNE["flip"]:
-            f = rng.random(count) < 0.5
-            frames[f, :, 0] *= -1
-            places[f, 0] = 2 * body.centre[0] - places[f, 0]
-        extra = body.features(places)
-        features = probe.read(example.scan, centres, frames, extra, shaker, tones=len(body.tones))
+        places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, TUNE["place"])
+        f = rng.random(count) < TUNE["flip"]
+        frames[f, :, 0] *= -1
+        places[f, 0] *= -1
+        features = probe.read(example.scan, centres, frames, waves(places), tones, shaker)
         return features, sample(region.mask, centres, frames, shaker.warped(_BLOCK * step), gain=1 / 255)
 
+    edges = [region.outline() for region in regions]
     cases = [
-        (e, r, edge, _Body.of(e.scan, e.mesh, e.rotation))
-        for e, r in zip(examples, regions, strict=True)
-        if len(edge := r.outline().thinned(2 * step).points)
+        (e, r, edge.thinned(2 * step).points, inner_tones(e.scan, e.mesh))
+        for e, r, edge in zip(examples, regions, edges, strict=True)
+        if len(edge.points)
     ]
     samples = TUNE["samples"] * context.effort
     network = train_network(
@@ -137,4 +133,36 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         rng,
         batch=TUNE["batch"],
     )
-    return RegionNet(probe, network, reach)
+    return RegionNet(probe, network)
+
+
+def _radius(mesh: Mesh) -> float:
+    return float(np.sqrt(mesh.vertices.var(axis=0).sum()))
+
+
+def _unprobed_neighbours(cells: np.ndarray, probed: np.ndarray) -> np.ndarray:
+    """The cells in and around `cells` that are not yet `probed`, which they are from now on."""
+    around = np.clip(cells[:, None] + box_pattern(3, 3, 3).astype(int), 0, np.array(probed.shape) - 1)
+    flat = np.ravel_multi_index(tuple(around.reshape(-1, 3).T), probed.shape)
+    fresh = np.unique(flat[~probed.flat[flat]])
+    probed.flat[fresh] = True
+    return np.stack(np.unravel_index(fresh, probed.shape), axis=1)
+
+
+@kernel
+def _assemble(inside: np.ndarray, cells: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """Average the overlapping blocks. A cell that was not probed says what the mesh does."""
+    rows = np.full(inside.shape, -1, np.int32)
+    for n in range(len(cells)):
+        rows[cells[n, 0], cells[n, 1], cells[n, 2]] = n
+    total = np.zeros((2 * inside.shape[0] + 2, 2 * inside.shape[1] + 2, 2 * inside.shape[2] + 2), np.float32)
+    for i in range(inside.shape[0]):
+        for j in range(inside.shape[1]):
+            for k in range(inside.shape[2]):
+                row = rows[i, j, k]
+                if row >= 0 or inside[i, j, k]:
+                    for m in range(64):
+                        total[2 * i + m // 16, 2 * j + m // 4 % 4, 2 * k + m % 4] += (
+                            blocks[row, m] if row >= 0 else 1
+                        ) / 8
+    return total

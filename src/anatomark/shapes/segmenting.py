@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from anatomark.geometry import Mesh, Scan, Volume
+from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import resample
 from anatomark.geometry.transforms import Similarity
 from anatomark.learning.context import Context
-from anatomark.learning.network import sigmoid
 from anatomark.parts import stored
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
@@ -19,7 +20,7 @@ from anatomark.shapes.outline import Outline, drawn_onto, solid
 from anatomark.shapes.region_net import RegionNet, train_region
 
 _AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
-TUNE = dict(prior=1.0, cap=2.0, bias=0.0)
+TUNE = dict(prior=0.2, level=0.47, per=800)
 
 
 @stored("structure-model")
@@ -70,32 +71,30 @@ def refine_meshes(
     touching: Sequence[tuple[int, int]],
 ) -> dict[int, tuple[Mesh, float]]:
     """Each structure's final mesh, and a raw confidence that rises with its Dice."""
-    fields, confidences = {}, {}
+    chances, results = {}, {}
     for label, mesh in fitted.items():
-        if (region := models[label].region) is not None:
-            odds, depth = region.log_odds(scan, mesh, rotation)
-            prior = TUNE["cap"] * np.tanh(TUNE["prior"] / TUNE["cap"] * depth.array / region.probe.steps[0])
-            fields[label] = Volume(odds.array + prior + TUNE["bias"], odds.grid)
-            seen = resample(scan.levels[-1], odds.grid, outside=-1).array >= 0
-            chances, inside = sigmoid(odds.array[seen]), depth.array[seen] > 0
-            confidences[label] = float(2 * chances[inside].sum() / (chances.sum() + inside.sum() + 1e-9))
-    results = {}
-    for label, mesh in fitted.items():
-        if label not in fields:
+        if (region := models[label].region) is None:
             results[label] = mesh, _settledness(scan, mesh, rotation, models[label].costs[-1])
             continue
-        field = fields[label]
-        values = field.array
-        for other in (b if a == label else a for a, b in touching if label in (a, b)):
-            if other in fields:
-                # Between touching structures the edge lies where they are equally likely, however unsure each is.
-                rival = resample(fields[other], field.grid, outside=-20).array
-                either = np.logaddexp(field.array, rival)
-                values = np.minimum(np.maximum(values, np.minimum(either, field.array - rival)), field.array - rival)
-        values = np.where(solid(values > 0), np.abs(values), -np.abs(values))
-        outline = Outline.of(Volume(values, field.grid), scan.grid)
-        stiffnesses = np.geomspace(len(mesh.vertices) / 80, 1.5, int(np.clip(len(mesh.vertices) / 800, 2, 8)))
-        results[label] = drawn_onto(mesh, outline, stiffnesses), confidences[label]
+        voted = region.chances(scan, mesh, rotation)
+        drawn = ndimage.gaussian_filter(rasterise(mesh, voted.grid).astype(np.float32), 0.8, mode="nearest")
+        chances[label] = Volume(voted.array + TUNE["prior"] * (drawn - voted.array), voted.grid)
+    for label, own in chances.items():
+        others = [b if a == label else a for a, b in touching if label in (a, b)]
+        rivals = [resample(chances[other], own.grid, outside=0).array for other in others if other in chances]
+        values = own.array + sum(rivals) - np.float32(TUNE["level"])
+        for rival in rivals:
+            # Between touching structures the edge lies where they are equally likely, however unsure each is.
+            values = np.minimum(values, own.array - rival)
+        inside = solid(values > 0)
+        outline = Outline.of(Volume(np.where(inside, np.abs(values), -np.abs(values)), own.grid), scan.grid)
+        count = len(fitted[label].vertices)
+        mesh = drawn_onto(
+            fitted[label], outline, np.geomspace(count / 80, 1.5, int(np.clip(count / TUNE["per"], 2, 10)))
+        )
+        seen = resample(scan.levels[-1], own.grid, outside=-1).array >= 0
+        expected_dice = 2 * own.array[inside & seen].sum() / (own.array[seen].sum() + np.sum(inside & seen) + 1e-9)
+        results[label] = mesh, float(expected_dice)
     return results
 
 
