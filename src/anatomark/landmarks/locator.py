@@ -16,7 +16,7 @@ from anatomark.geometry.transforms import (
 )
 from anatomark.landmarks.detector import LandmarkExample, Location
 from anatomark.landmarks.spatial import SpatialModel
-from anatomark.landmarks.votes import consensus, read_votes, offsets_in, vote_gradient
+from anatomark.landmarks.votes import consensus, offsets_in, read_votes, vote_gradient
 from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, train_network
@@ -27,8 +27,7 @@ _BEACONS = 12
 _MOST_PROBES = 8000
 _PARTICLES = 400
 _HYPOTHESES = 4
-_SAMPLES = 700_000
-TUNE = dict(far=0.25, power=3, noise=0.0, parts=(35, 16, 7), dens=13, tol=0.0, spread=8, focus=1.0)
+_SAMPLES = 1_000_000
 
 
 @stored("locator")
@@ -54,7 +53,7 @@ class Locator:
     def locate(self, scan: Scan) -> tuple[Location, float]:
         """The location, and the share of probes near it that agree with it."""
         if self.compass is None:
-            return self._vote(scan, np.eye(3), TUNE["dens"])
+            return self._vote(scan, np.eye(3), 13)
         location, _ = max((self._vote(scan, r, 8) for r in self._rotations(scan, self.compass)), key=lambda v: v[1])
         return self._vote(scan, self.rotation(self._vote(scan, self.rotation(location.positions), 8)[0].positions), 13)
 
@@ -66,10 +65,9 @@ class Locator:
         centres = _lattice(scan.grid, self.extent / density)
         outputs = self.network(self.probe.read(scan, centres, rotation)).reshape(len(centres), -1, 4)
         votes, errors = read_votes(outputs, centres, rotation, self.extent / 4)
-        errors = np.hypot(errors, TUNE["far"] * np.linalg.norm(votes - centres[:, None], axis=-1))
-        found = np.array(
-            [consensus(votes[:, n], errors[:, n] ** -TUNE["power"], self.error) for n in range(len(self.beacons))]
-        )
+        # A far probe can only be sure by having memorised a subject.
+        errors = np.hypot(errors, 0.25 * np.linalg.norm(votes - centres[:, None], axis=-1))
+        found = np.array([consensus(votes[:, n], errors[:, n] ** -3, self.error) for n in range(len(self.beacons))])
         positions = np.full(self.spatial.mean.shape, np.nan)
         positions[self.beacons] = found
         positions = self.spatial.complete(positions, rotation, self.error / 4)
@@ -104,7 +102,7 @@ def train_locator(
     examples: Sequence[LandmarkExample], spatial: SpatialModel, pose_varies: bool, context: Context
 ) -> Locator:
     extent, unit = context.extent, context.extent / 4
-    steps = tuple(max(extent / parts, context.voxel * 2**n) for n, parts in enumerate(TUNE["parts"]))
+    steps = tuple(max(extent / parts, context.voxel * 2**n) for n, parts in enumerate((35, 16, 7)))
     # A turned scan's edges say nothing about the anatomy, so there they look like air.
     probe = Probe((ball_pattern(5), ball_pattern(6), ball_pattern(6)), steps, outside=0.0 if pose_varies else -0.25)
     beacons = np.sort(farthest_points(spatial.mean, _BEACONS))
@@ -123,7 +121,7 @@ def train_locator(
                 rng, example.scan, unit, crop=0.3 if compass else 0.6, keep=0.5 if compass else 0.25, splice=False
             )
             goals = positions.mean(axis=0, keepdims=True) if compass else positions[beacons]
-            centres = rng.normal(rng.choice(goals, count), extent / (14 if compass else TUNE["spread"]))
+            centres = rng.normal(rng.choice(goals, count), extent / (14 if compass else 8))
             anywhere = (rng.random(count) < 0.3) | ~shaker.grid.contains(centres)
             centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
             frames = example.rotation @ shaker.frames(count, rng.choice([12, 30, 80], count) if compass else 8, 0.09)
@@ -131,14 +129,12 @@ def train_locator(
                 tips = centres[:, None] + 2 * unit * example.rotation.T
                 goals = np.concatenate([np.broadcast_to(goals, (count, 1, 3)), tips], axis=1)
             offsets = shaker.unwarped(offsets_in(frames, centres, goals))
-            if not compass:
-                offsets = rng.normal(offsets, TUNE["noise"] * np.linalg.norm(offsets, axis=-1, keepdims=True))
             return probe.read(example.scan, centres, frames, shaker=shaker), offsets / unit
 
         def loss(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
             gradient = vote_gradient(outputs.reshape(len(outputs), -1, 4), targets)
-            if not compass:
-                gradient[..., :3] /= 1 + np.einsum("npi,npi->np", targets, targets)[..., None] / TUNE["focus"] ** 2
+            if not compass:  # near beacons matter most
+                gradient[..., :3] /= 1 + np.einsum("npi,npi->np", targets, targets)[..., None]
             return gradient.reshape(len(outputs), -1)
 
         outputs = 4 * (4 if compass else len(beacons))

@@ -10,7 +10,7 @@ from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
 from anatomark.geometry.transforms import random_rotations
 from anatomark.landmarks.detector import Candidates, LandmarkExample
-from anatomark.landmarks.votes import read_votes, offsets_in, vote_gradient
+from anatomark.landmarks.votes import offsets_in, read_votes, vote_gradient
 from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe
@@ -21,22 +21,6 @@ _STARTS_A_REACH = 3.0
 _VOTERS = np.random.default_rng(0).standard_normal((40, 3))
 _VOTERS = np.r_[_VOTERS, -_VOTERS]
 _VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
-TUNE = dict(
-    hidden=(64, 48),
-    deg=8,
-    stretch=0.08,
-    vote=0.2,
-    walk=0,
-    sure=0.05,
-    fuse=0.0,
-    pile=0.15,
-    near=0.1,
-    side=5,
-    batch=256,
-    mirror=1,
-    fine=1,
-    coarse=4.5,
-)
 
 
 @dataclass(frozen=True)
@@ -64,11 +48,8 @@ class PointNet:
         if not len(centres):
             return Candidates(centres, np.empty(0))
         votes, errors, weights = self._votes(scan, centres, rotation)
-        for _ in range(TUNE["walk"]):
-            votes, errors, likeness = self._votes(scan, votes, rotation)
-            weights = weights * likeness
-        weights = weights / (1 + (errors / (TUNE["sure"] * self.reach)) ** 2)
-        gaps = cdist(votes, votes, "sqeuclidean") / (TUNE["pile"] * self.reach) ** 2
+        weights = weights / (1 + (errors / (0.05 * self.reach)) ** 2)
+        gaps = cdist(votes, votes, "sqeuclidean") / (0.15 * self.reach) ** 2
         shares = np.exp(-gaps / 2) * weights
         piles = shares.sum(axis=1)
         # A vote is a peak if no vote near it has a larger pile.
@@ -79,7 +60,7 @@ class PointNet:
     def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray, rounds: int = 2) -> Estimate:
         """Average the votes of probes scattered around `position`."""
         for _ in range(rounds):
-            centres = position + TUNE["vote"] * self.reach * _VOTERS @ rotation.T
+            centres = position + 0.16 * self.reach * _VOTERS @ rotation.T
             votes, errors, likeness = self._votes(scan, centres, rotation @ _VOTER_TURNS)
             weights = (scan.grid.contains(centres) + 1e-3) / errors**2
             weights /= weights.sum()
@@ -111,7 +92,7 @@ def sightings(examples: Sequence[LandmarkExample], index: int, partner: int, mir
         for e in examples
         if partner not in (-1, index) and e.present[partner]
     ]
-    return 4 * seen + 2 * TUNE["mirror"] * mirrored + absent[: len(seen) // 2]
+    return 4 * seen + 2 * mirrored + absent[: len(seen) // 2]
 
 
 def train_point_net(
@@ -119,19 +100,17 @@ def train_point_net(
 ) -> PointNet:
     """`scatter` is how far this landmark strays, in mm, from where the others would put it."""
     reach = max(float(np.clip(5 * scatter, extent / 20, extent / 6)), 5 * voxel)
-    voxel = voxel * TUNE["fine"]
-    ratio = reach / TUNE["coarse"] / voxel
+    # Probes see less than the reach, so that each judges by the parts near it and not by one subject's whole layout.
+    ratio = reach / 4.5 / voxel
     steps = voxel * np.geomspace(1, max(ratio, 4), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
-    probe = Probe((ball_pattern(TUNE["side"]),) * len(steps), tuple(steps.tolist()), outside=-0.25)
+    probe = Probe((ball_pattern(5),) * len(steps), tuple(steps.tolist()), outside=-0.25)
 
     def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
         shaker, goal = Shaker(rng, sighting.scan, reach, crop=0.3), np.nan_to_num(sighting.position, nan=1e6)
-        centres = rng.normal(
-            goal, reach * rng.choice([TUNE["near"], 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1])
-        )
+        centres = rng.normal(goal, reach * rng.choice([0.1, 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]))
         anywhere = (rng.random(count) < 0.06) | ~shaker.grid.contains(centres)
         centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
-        frames = sighting.frame @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
+        frames = sighting.frame @ shaker.frames(count, 8, 0.08)
         offsets = shaker.unwarped(offsets_in(frames, centres, goal)[:, 0])
         return probe.read(sighting.scan, centres, frames, shaker=shaker), offsets / (reach / 2)
 
@@ -140,5 +119,5 @@ def train_point_net(
         votes = vote_gradient(outputs[:, :4], offsets) * (reaches < 1.6)
         return np.hstack([votes, sigmoid(outputs[:, 4:]) - np.clip(2.5 - 1.5 * reaches, 0, 1)])
 
-    network = train_network(supply_from(seen, draw, rng), loss, TUNE["hidden"], 5, samples, rng, batch=TUNE["batch"])
+    network = train_network(supply_from(seen, draw, rng), loss, (64, 48), 5, samples, rng, batch=384)
     return PointNet(probe, network, reach)

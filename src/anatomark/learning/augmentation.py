@@ -16,7 +16,10 @@ Example = TypeVar("Example")
 _CASES_A_POOL = 24
 _NOISE = np.random.default_rng(0).standard_normal(1 << 15, np.float32)
 _WAVES = 8
-TUNE = dict(gain=0.15, noise=0.04, shake=0.25, bend=0.4, warp=0.15, mix=0.6, wig=1.0, lo=0.1, w=0.07)
+_WARP = 0.15  # typical strain
+_SLIP = 0.25  # of a step
+_SPLICED = 0.6  # of the samples
+_CONTRAST = (0.12, 0.55, 0.025, 0.04, 1.0)  # standard deviations of the log gain, log bend, offset, noise and twist
 
 
 class Shaker:
@@ -41,7 +44,7 @@ class Shaker:
         frequencies = rng.uniform(1, 3, _WAVES) / size
         self._waves = unit(rng.standard_normal((_WAVES, 3))).T * frequencies
         self._phases = rng.uniform(0, 2 * np.pi, _WAVES)
-        self._heights = rng.normal(0, TUNE["warp"] / np.sqrt(_WAVES), (_WAVES, 3)) / frequencies[:, None]
+        self._heights = rng.normal(0, _WARP / np.sqrt(_WAVES), (_WAVES, 3)) / frequencies[:, None]
 
     def frames(self, count: int, degrees: float | np.ndarray, stretch: float) -> np.ndarray:
         """(count, 3, 3) near the identity: turned, scaled and sheared."""
@@ -66,23 +69,21 @@ class Shaker:
 
     def slipped(self, centres: np.ndarray, step: float) -> np.ndarray:
         """Coarse scales slip against the finest, so that one subject's surroundings cannot be memorised."""
-        return self.rng.normal(centres, TUNE["shake"] * step) if step else centres
+        return self.rng.normal(centres, _SLIP * step) if step else centres
 
     def recolour(self, features: np.ndarray, offsets: np.ndarray, tones: int) -> None:
         """Change the contrast of each row's samples, taken at `offsets`, and of the `tones` columns after them."""
         count, width = len(features), len(offsets) + tones
         radius = np.linalg.norm(offsets, axis=1).max()
         depths = np.where(
-            self.rng.random(count) < TUNE["mix"] * self._splices,
-            radius * self.rng.uniform(TUNE["lo"], 0.6, count),
+            self.rng.random(count) < _SPLICED * self._splices,
+            radius * self.rng.uniform(0.1, 0.6, count),
             2 * radius,
         )
         planes = unit(self.rng.standard_normal((count, 3))) / depths[:, None]
         _splice(features, np.ascontiguousarray(offsets.T, dtype=np.float32), planes.astype(np.float32))
-        curves = self.rng.normal(
-            0, [TUNE["gain"], TUNE["bend"], TUNE["gain"] / 5, TUNE["noise"], TUNE["wig"]], (count, 5)
-        )
-        curves[:, 0] = np.exp(curves[:, 0])
+        curves = self.rng.normal(0, _CONTRAST, (count, 5))
+        curves[:, :2] = np.exp(curves[:, :2])
         _recolour(features, width, curves.astype(np.float32), _NOISE, self.rng.integers(0, len(_NOISE) - width, count))
 
 
@@ -110,7 +111,8 @@ def _recolour(features: np.ndarray, width: int, curves: np.ndarray, noise: np.nd
         row, grain = features[n], noise[starts[n] :]
         for m in range(width):
             x = row[m]
-            curved = x + (bend + twist * (x - half)) * x * (one - x)
+            curved = x + twist * (x - half) * x * (one - x)
+            curved = curved / max(curved + bend * (one - curved), np.float32(0.05))
             row[m] = min(max(gain * curved + offset + spread * grain[m], zero), one) if x >= 0 else x
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from anatomark.compiled import kernel
 from anatomark.geometry import Scan
-from anatomark.learning.augmentation import TUNE, Shaker
+from anatomark.learning.augmentation import Shaker
 from anatomark.parts import stored
 
 _DIRECTIONS = np.r_[np.eye(3), np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1]]) / np.sqrt(3)]
@@ -59,7 +59,7 @@ class Probe:
         if shaker:
             shaker.recolour(features, self.offsets, 0 if tones is None else len(tones))
         if tones is not None:
-            _liken(features, width, np.float32(TUNE["w"]))
+            _liken(features, width)
         if extra is not None:
             features[:, known:] = extra
         return features
@@ -72,8 +72,8 @@ def waves(positions: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _liken(features: np.ndarray, width: int, least: float) -> None:
-    half, one = np.float32(0.5), np.float32(1)
+def _liken(features: np.ndarray, width: int) -> None:
+    least, half, one = np.float32(0.07), np.float32(0.5), np.float32(1)
     for n in range(len(features)):
         samples, likeness = features[n, :width], features[n, width + 3 : 2 * width + 3]
         middle, sharpness = features[n, width + 1], one / (least + abs(features[n, width + 2] - features[n, width]))

@@ -18,7 +18,7 @@ from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 
 _POSITIONS = 17
-TUNE = dict(samples=300_000, place=0.15, hidden=(128, 96))
+_SAMPLES = 500_000
 
 
 @stored("boundary-net")
@@ -103,7 +103,7 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
             example.scan,
             centres,
             frames,
-            waves(places[chosen] + rng.normal(0, TUNE["place"], (count, 3))),
+            waves(places[chosen] + rng.normal(0, 0.15, (count, 3))),
             tones,
             shaker,
         )
@@ -113,9 +113,9 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
     network = train_network(
         supply,
         lambda out, wanted: softmax(out) - wanted,
-        TUNE["hidden"],
+        (128, 96),
         _POSITIONS,
-        TUNE["samples"] * context.effort,
+        _SAMPLES * context.effort,
         rng,
     )
     stride = max(1, int((1.2 * step / mean.edge_length) ** 2))

@@ -111,9 +111,6 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         centres = centres[np.argsort(shaker.grid.depth(centres) < -step, kind="stable")[:count]]
         frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
         places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, TUNE["place"])
-        f = rng.random(count) < TUNE["flip"]
-        frames[f, :, 0] *= -1
-        places[f, 0] *= -1
         features = probe.read(example.scan, centres, frames, waves(places), tones, shaker)
         return features, sample(region.mask, centres, frames, shaker.warped(_BLOCK * step), gain=1 / 255)
 

@@ -16,11 +16,15 @@ from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
 from anatomark.shapes.fitting import fit_shape
 from anatomark.shapes.model import ShapeModel
-from anatomark.shapes.outline import Outline, drawn_onto, solid
+from anatomark.shapes.outline import SMALLEST_PIECE, Outline, drawn_onto, solid
 from anatomark.shapes.region_net import RegionNet, train_region
 
 _AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
-TUNE = dict(prior=0.2, level=0.47, per=800)
+_SAY_OF_THE_FIT = 0.18
+_INSIDE_FROM = 0.48  # just under a half, as averaging shrinks what is convex
+_ROUNDS = 3
+_AGREED = 0.935  # Dice between the fit and the labelled voxels, below which the fit starts again from them
+_THICK = 12  # voxels; thinner structures are all necks
 
 
 @stored("structure-model")
@@ -43,8 +47,13 @@ class StructureModel:
         weights = np.r_[np.ones(len(own)), np.full(len(tips), 0.3)]
         return mean.moved(Similarity.fit(source, target, weights).apply(mean.vertices))
 
-    def fit(self, scan: Scan, start: Mesh, rotation: np.ndarray) -> Mesh:
-        return fit_shape(scan, start, rotation, self.shape, self.costs)
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A structure's final mesh, and a raw confidence from 0 to 1 that rises with its Dice."""
+
+    mesh: Mesh
+    confidence: float
 
 
 def train_structure(
@@ -58,44 +67,73 @@ def train_structure(
     region, costs = context.workers.together(
         lambda: train_region(examples, regions, context) if refines else None, lambda: cost(examples, context)
     )
-    return StructureModel(
-        ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples]), anchors, tuple(costs), region
-    )
+    shape = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples])
+    return StructureModel(shape, anchors, tuple(costs), region)
 
 
-def refine_meshes(
+def segment(
     scan: Scan,
     models: Mapping[int, StructureModel],
-    fitted: Mapping[int, Mesh],
+    starts: Mapping[int, Mesh],
     rotation: np.ndarray,
     touching: Sequence[tuple[int, int]],
-) -> dict[int, tuple[Mesh, float]]:
-    """Each structure's final mesh, and a raw confidence that rises with its Dice."""
-    chances, results = {}, {}
-    for label, mesh in fitted.items():
-        if (region := models[label].region) is None:
-            results[label] = mesh, _settledness(scan, mesh, rotation, models[label].costs[-1])
-            continue
-        voted = region.chances(scan, mesh, rotation)
-        drawn = ndimage.gaussian_filter(rasterise(mesh, voted.grid).astype(np.float32), 0.8, mode="nearest")
-        chances[label] = Volume(voted.array + TUNE["prior"] * (drawn - voted.array), voted.grid)
-    for label, own in chances.items():
-        others = [b if a == label else a for a, b in touching if label in (a, b)]
-        rivals = [resample(chances[other], own.grid, outside=0).array for other in others if other in chances]
-        values = own.array + sum(rivals) - np.float32(TUNE["level"])
-        for rival in rivals:
-            # Between touching structures the edge lies where they are equally likely, however unsure each is.
-            values = np.minimum(values, own.array - rival)
-        inside = solid(values > 0)
-        outline = Outline.of(Volume(np.where(inside, np.abs(values), -np.abs(values)), own.grid), scan.grid)
-        count = len(fitted[label].vertices)
-        mesh = drawn_onto(
-            fitted[label], outline, np.geomspace(count / 80, 1.5, int(np.clip(count / TUNE["per"], 2, 10)))
-        )
-        seen = resample(scan.levels[-1], own.grid, outside=-1).array >= 0
-        expected_dice = 2 * own.array[inside & seen].sum() / (own.array[seen].sum() + np.sum(inside & seen) + 1e-9)
-        results[label] = mesh, float(expected_dice)
-    return results
+) -> dict[int, Surface]:
+    """Fit each structure from its start, and refine those that have a network for it. All are keyed by label."""
+    surfaces, chances, unsettled = {}, {}, dict(starts)
+    for _ in range(_ROUNDS):
+        fitted = {}
+        for label, start in unsettled.items():
+            model = models[label]
+            mesh = fit_shape(scan, start, rotation, model.shape, model.costs)
+            if model.region is None:
+                surfaces[label] = Surface(mesh, _settledness(scan, mesh, rotation, model.costs[-1]))
+                continue
+            voted = model.region.chances(scan, mesh, rotation)
+            fitted[label] = mesh, (covered := rasterise(mesh, voted.grid))
+            prior = ndimage.gaussian_filter(covered.astype(np.float32), 0.8, mode="nearest")
+            chances[label] = Volume(voted.array + _SAY_OF_THE_FIT * (prior - voted.array), voted.grid)
+        unsettled = {}
+        for label, (mesh, covered) in fitted.items():
+            own = chances[label]
+            rivals = [chances[other] for other in chances if (min(label, other), max(label, other)) in touching]
+            field = _decide(own, rivals, thickness=3 * mesh.volume / mesh.area)
+            count = len(mesh.vertices)
+            stiffnesses = np.geomspace(count / 80, 1.5, int(np.clip(count / 800, 2, 10)))
+            drawn = drawn_onto(mesh, Outline.of(field, scan.grid), stiffnesses)
+            seen = resample(scan.levels[-1], own.grid, outside=-1).array >= 0
+            inside = field.array[seen] > 0
+            surfaces[label] = Surface(drawn, _soft_dice(own.array[seen], inside))
+            if inside.any() and _soft_dice(covered[seen], inside) < _AGREED:
+                unsettled[label] = drawn
+    return surfaces
+
+
+def _decide(own: Volume, rivals: Sequence[Volume], thickness: float) -> Volume:
+    """A field that is positive in the structure, from its chances and those of the structures that it touches."""
+    others = [resample(rival, own.grid, outside=0).array for rival in rivals]
+    values = own.array + sum(others) - np.float32(_INSIDE_FROM)
+    for other in others:
+        # Between touching structures the edge lies where they are equally likely, however unsure each is.
+        values = np.minimum(values, own.array - other)
+    inside = solid(values > 0)
+    if thickness > _THICK * own.grid.spacing[0]:
+        inside = _without_leaks(values, inside)
+    return Volume(np.where(inside, np.abs(values), -np.abs(values)), own.grid)
+
+
+def _without_leaks(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """`inside`, less the blobs that hang on the main body by a thin or doubtful neck."""
+    cores, count = ndimage.label(ndimage.gaussian_filter(values, 1.0) * inside > 0.27)
+    sizes = np.bincount(cores.ravel())[1:]
+    if count < 2 or (kept := sizes >= SMALLEST_PIECE * sizes.max()).all():
+        return inside
+    from skimage.segmentation import watershed
+
+    return solid(np.r_[False, kept][watershed(-values, cores, mask=inside)])
+
+
+def _soft_dice(chances: np.ndarray, inside: np.ndarray) -> float:
+    return float(2 * chances[inside].sum() / (chances.sum() + inside.sum() + 1e-9))
 
 
 def _settledness(scan: Scan, mesh: Mesh, rotation: np.ndarray, cost: BoundaryCost) -> float:
