@@ -36,25 +36,25 @@ class Trial:
 @stored("quality-scale")
 @dataclass(frozen=True)
 class QualityScale:
-    """A line through the `usual_confidence` and the `usual_dice` of left-out scans. Below `doubtful`, look."""
+    """Takes `usual_confidence` to the `usual_dice` of left-out scans, and the shortfall from one of any other
+    confidence in proportion. A quality below `doubtful` deserves a look.
+    """
 
     usual_confidence: float = 0.9
     usual_dice: float = 0.9
-    slope: float = 1.0
     doubtful: float = 0.8
 
     @classmethod
     def fit(cls, confidences: np.ndarray, dice: np.ndarray) -> "QualityScale":
         if not len(dice):
             return cls()
-        x, y = confidences - confidences.mean(), dice - dice.mean()
-        slope = np.clip((x @ y + 0.002) / (x @ x + 0.002), 0.5, 3)
-        middle = np.median(dice)
-        doubtful = middle - max(0.02, 2.5 * float(np.median(np.abs(dice - middle))))
-        return cls(float(confidences.mean()), float(dice.mean()), float(slope), float(doubtful))
+        middle = float(np.median(dice))
+        return cls(float(np.median(confidences)), middle, middle - max(0.01, 0.1 * (1 - middle)))
 
     def __call__(self, confidence: float) -> float:
-        return float(np.clip(self.usual_dice + self.slope * (confidence - self.usual_confidence), 0, 1))
+        shortfall = (1 - self.usual_dice) * (1 - confidence) / max(1 - self.usual_confidence, 1e-3)
+        # No scale makes a structure good that the network itself mostly doubts.
+        return float(np.clip(1 - shortfall, 0, 1.5 * confidence))
 
 
 @stored("calibration")

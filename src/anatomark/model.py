@@ -1,6 +1,7 @@
 """A trained model: predicting with it, saving it and loading it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 import anatomark.methods  # noqa: F401 (registers the parts that a file may hold)
 from anatomark.calibration import Calibration, QualityScale
 from anatomark.errors import AnatomarkError
-from anatomark.geometry import LabelMap, Landmarks, Mesh, Scan, Status
+from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Scan, Status
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box, paint
-from anatomark.io.images import as_volume
-from anatomark.io.model_file import read_model, write_model
+from anatomark.io.images import as_volume, case_name
+from anatomark.io.model_file import fingerprint, read_model, write_model
 from anatomark.parts import stored
 from anatomark.pipeline import Pipeline
 from anatomark.prediction import Prediction, Structure
@@ -54,6 +55,11 @@ class Model:
         """Write one file, atomically. An existing file is kept unless `overwrite` is set or it is this very model."""
         write_model(self, Path(path), overwrite=overwrite)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the model's contents."""
+        return fingerprint(self)
+
     def predict(self, image: Any) -> Prediction:
         """Predict one scan: a path, a `Volume`, a SimpleITK or nibabel image, or an (array, RAS affine) pair."""
         volume = as_volume(image)
@@ -61,32 +67,48 @@ class Model:
             scan = Scan.from_volume(volume, self.intensity, self.voxel)
             placement = self.pipeline.landmarks.place(scan)
             recognition = self.calibration.recognition(placement)
-            segmented = self.pipeline.segment(scan, placement) if recognition >= 0.5 else {}
-            in_view, right, radii = self.calibration.landmarks(placement, scan.grid)
-            scales = dict(zip(self.pipeline.labels, self.calibration.qualities, strict=True))
-            qualities = {label: recognition * scales[label](confidence) for label, (_, confidence) in segmented.items()}
-            meshes = {
-                label: segmented[label][0]
-                for label, q in qualities.items()
-                if q >= _NO_STRUCTURE_BELOW * scales[label].usual_dice
+            surfaces = self.pipeline.segment(scan, placement) if recognition >= 0.5 else {}
+            qualities = {label: recognition * self._scales[label](s.confidence) for label, s in surfaces.items()}
+            surfaces = {
+                label: s
+                for label, s in surfaces.items()
+                if qualities[label] >= _NO_STRUCTURE_BELOW * self._scales[label].usual_dice
             }
-            labels = (
-                LabelMap(paint(meshes, volume.grid, self.pipeline.touching), volume.grid, names=self.structures)
-                if scales
-                else None
+            placement = self.pipeline.with_tips(placement, surfaces)
+            labels, structures = self._structures(
+                volume.grid, {label: s.mesh for label, s in surfaces.items()}, qualities
             )
-            structures = {
-                name: _measure(label, meshes.get(label), qualities.get(label, np.nan), labels, self.shape_models[name])
-                for label, name in self.structures.items()
-                if labels is not None
-            }
+        in_view, right, radii = self.calibration.landmarks(placement, scan.grid)
         present = (recognition >= 0.5) & (in_view >= 0.5) & (right >= _ABSENT_BELOW)
         status = tuple(Status.PRESENT if there else Status.MISSING for there in present)
         probabilities, radii = recognition * in_view * right, np.where(present, radii, np.nan)
-        doubts = self._doubts(recognition, in_view, probabilities, radii, structures, scales)
-        landmarks = Landmarks(self.landmark_names, placement.positions[: len(present)], status)
-        candidates = dict(zip(self.landmark_names, placement.candidates, strict=False))
-        return Prediction(volume, landmarks, probabilities, radii, candidates, labels, structures, doubts)
+        return Prediction(
+            volume,
+            Landmarks(self.landmark_names, placement.positions[: len(present)], status),
+            probabilities,
+            radii,
+            dict(zip(self.landmark_names, placement.candidates, strict=False)),
+            labels,
+            structures,
+            self._doubts(recognition, in_view, probabilities, radii, structures),
+            case_name(image) if isinstance(image, str | Path) else "scan",
+            self.fingerprint,
+        )
+
+    @property
+    def _scales(self) -> dict[int, QualityScale]:
+        return dict(zip(self.pipeline.labels, self.calibration.qualities, strict=True))
+
+    def _structures(
+        self, grid: Grid, meshes: dict[int, Mesh], qualities: dict[int, float]
+    ) -> tuple[LabelMap | None, dict[str, Structure]]:
+        if not self.structures:
+            return None, {}
+        labels = LabelMap(paint(meshes, grid, self.pipeline.touching), grid, names=self.structures)
+        return labels, {
+            name: _measure(label, meshes.get(label), qualities.get(label, np.nan), labels, self.shape_models[name])
+            for label, name in self.structures.items()
+        }
 
     def _doubts(
         self,
@@ -95,19 +117,18 @@ class Model:
         probabilities: np.ndarray,
         radii: np.ndarray,
         structures: dict[str, Structure],
-        scales: dict[int, QualityScale],
     ) -> tuple[str, ...]:
         if recognition < 0.5:
             return ("not found: the scan does not look like the training scans",)
         doubts = ["the scan is unlike the training scans"] if recognition < 0.95 else []
-        unsure = ((in_view > 1 - _DOUBTFUL_BELOW) & (probabilities < _DOUBTFUL_BELOW)) | (
+        unsure = ((in_view > 0.3) & (probabilities < _DOUBTFUL_BELOW)) | (
             radii > _DOUBTFUL_RADIUS * self.calibration.usual_radii
         )
         doubts += [f"landmark {self.landmark_names[n]} is uncertain" for n in np.flatnonzero(unsure)]
         for name, structure in structures.items():
             if not structure.found:
                 doubts.append(f"{name} was not found")
-            elif structure.quality < scales[structure.label].doubtful:
+            elif structure.quality < self._scales[structure.label].doubtful:
                 doubts.append(f"{name} has a low quality score")
         return tuple(doubts)
 
@@ -130,7 +151,7 @@ def _measure(label: int, mesh: Mesh | None, quality: float, labels: LabelMap, sh
         mesh,
         quality,
         cut,
-        np.count_nonzero(inside) * labels.grid.voxel_volume,
+        int(np.count_nonzero(inside)) * labels.grid.voxel_volume,
         mesh.area,
         shape.coefficients(mesh),
     )

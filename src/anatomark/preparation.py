@@ -196,11 +196,11 @@ def _structures(
     for label, name in names.items():
         if (mesh := given.get(name)) is not None:
             mesh = mesh if mesh.volume > 0 else Mesh(mesh.vertices, mesh.faces[:, ::-1])
-            part = grid.cropped(bounding_box(grid, mesh.vertices, 2 + int(3 * voxel / grid.spacing.min())))
-            mask = rasterise(mesh, part)
+            around = grid.cropped(bounding_box(grid, mesh.vertices, 2 + int(3 * voxel / grid.spacing.min())))
+            mask = rasterise(mesh, around)
             if label not in regions:
                 if mask.any() and labels is None:
-                    regions[label], meshes[label] = Region.of(Volume(mask, part), grid, voxel), mesh
+                    regions[label], meshes[label] = Region.of(Volume(mask, around), grid, voxel), mesh
             # A predicted mesh left beside a mask that has since been corrected must not override it.
             elif regions[label].dice(mesh) > _MESH_AGREES:
                 meshes[label] = mesh

@@ -24,6 +24,7 @@ from anatomark.preparation import Annotations, TrainingSet, prepare
 from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.cost import CostTrainer
 from anatomark.shapes.segmenting import StructureModel, train_structure
+from anatomark.shapes.tips import find_tips
 from anatomark.workers import Remote, Workers
 
 T = TypeVar("T")
@@ -133,7 +134,13 @@ def run_training(
                 refine is not False,
             ),
         )
-        return Pipeline(landmarks, labels, tuple(structures), cases.annotations.touching)
+        meshes = {
+            label: {n: match.mesh for n, match in found.items()} for label, found in cases.annotations.matches.items()
+        }
+        tips = find_tips(cases.examples, meshes, landmarks.locator.spatial.scatter[:named].tolist(), context.voxel)
+        return Pipeline(
+            landmarks, labels, tuple(structures), cases.annotations.touching, tips if landmarks.refines else ()
+        )
 
     def rehearse(left_out: Sequence[int]) -> list[Trial]:
         pipeline = fit(prepared.subset(_cases_to_keep(prepared, left_out), effort * _REHEARSAL_EFFORT))
@@ -181,7 +188,8 @@ def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[
     for label, matches in annotations.matches.items():
         usual = np.median([match.dice for match in matches.values()])
         lines += [
-            f"{dataset.cases[n].name}: the mesh of {dataset.structures[label]} fits its mask poorly (Dice {match.dice:.2f}); check the mask"
+            f"{dataset.cases[n].name}: the mesh of {dataset.structures[label]} "
+            f"fits its mask poorly (Dice {match.dice:.2f}); check the mask"
             for n, match in matches.items()
             if match.dice < max(_FAILED_CORRESPONDENCE * usual, 0.6)
         ]
@@ -192,7 +200,8 @@ def _trial(pipeline: Pipeline, prepared: TrainingSet, case: int, named: int) -> 
     example, regions = prepared.examples[case], prepared.annotations.regions
     placement = pipeline.landmarks.place(example.scan)
     segmented = pipeline.segment(example.scan, placement)
-    meshes = {label: mesh for label, (mesh, _) in segmented.items()}
+    placement = pipeline.with_tips(placement, segmented)
+    meshes = {label: surface.mesh for label, surface in segmented.items()}
     dice = {
         label: found[case].dice(meshes[label]) if label in meshes else 0.0
         for label, found in regions.items()
@@ -200,7 +209,7 @@ def _trial(pipeline: Pipeline, prepared: TrainingSet, case: int, named: int) -> 
     }
     errors = np.linalg.norm(placement.positions - example.positions, axis=1)[:named]
     return Trial(
-        case, placement, errors, meshes, {label: confidence for label, (_, confidence) in segmented.items()}, dice
+        case, placement, errors, meshes, {label: surface.confidence for label, surface in segmented.items()}, dice
     )
 
 
@@ -215,7 +224,7 @@ def _cases_to_keep(prepared: TrainingSet, left_out: Sequence[int]) -> list[int]:
 
 def _check_counts(dataset: Dataset, prepared: TrainingSet) -> None:
     counts = dict(
-        zip(dataset.landmark_names, sum(e.present.astype(int) for e in prepared.examples.values()), strict=False)
+        zip(dataset.landmark_names, np.sum([e.present for e in prepared.examples.values()], axis=0), strict=False)
     )
     counts |= {dataset.structures[label]: len(found) for label, found in prepared.annotations.matches.items()}
     if not counts:

@@ -93,7 +93,7 @@ def _build(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {key: _build(item, arrays) for key, item in dict(tree["entries"]).items()}
     if tree["part"] not in PARTS:
         raise AnatomarkError(
-            f"it holds a part {tree['part']!r} that is not known here; import the code that defines it, or upgrade anatomark"
+            f"it holds a part {tree['part']!r} that is not known here; import the code that defines it first"
         )
     return PARTS[tree["part"]](**{key: _build(item, arrays) for key, item in dict(tree["fields"]).items()})
 

@@ -43,7 +43,7 @@ def orient(cases: Sequence[Mapping[int, Region]], workers: Workers) -> list[np.n
         and all(r.cut_share < 0.25 for r in cases[n].values())
         for n, (error, rotation) in zip(probed, workers.map(any_way, [clouds[n] for n in probed]), strict=True)
     ]
-    if np.mean(turned) > 0.15:
+    if sum(map(bool, turned)) > 0.15 * len(turned):
         fits = workers.map(any_way, clouds)
     return [rotation for _, rotation in fits]
 

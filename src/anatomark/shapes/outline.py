@@ -12,7 +12,7 @@ from anatomark.geometry.mesh import unit
 from anatomark.geometry.sampling import sample
 from anatomark.shapes.membrane import relaxed, spread, unfolded
 
-_SMALLEST_PIECE = 0.1  # of the largest piece; smaller ones are stray islands
+SMALLEST_PIECE = 0.1  # of the largest piece; smaller ones are stray islands
 _STENCIL = np.concatenate([np.eye(3), -np.eye(3)])
 
 
@@ -55,7 +55,7 @@ def solid(mask: np.ndarray) -> np.ndarray:
     pieces, _ = ndimage.label(mask)
     sizes = np.bincount(pieces.ravel(), minlength=2)
     sizes[0] = 0
-    mask = (sizes >= max(_SMALLEST_PIECE * sizes.max(), 1))[pieces]
+    mask = (sizes >= max(SMALLEST_PIECE * sizes.max(), 1))[pieces]
     gaps, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
     return gaps[1:-1, 1:-1, 1:-1] != gaps[0, 0, 0]
 

@@ -24,21 +24,7 @@ from anatomark.shapes.cost import SurfaceExample
 _BLOCK = box_pattern(4, 4, 4)  # one probe labels this block; probes stand two steps apart, so eight share each voxel
 _PROBES_AT_ONCE = 2048
 _FARTHEST = 1.0  # how far the labels may spread from the fitted surface, in radii of the structure
-TUNE = dict(
-    samples=400_000,
-    hidden=(192, 160),
-    deg=10,
-    stretch=0.1,
-    scales=(1, 2.5, 6),
-    sides=(7, 5, 5),
-    batch=512,
-    place=0.2,
-    tone=True,
-    flip=0.0,
-    drop=0.0,
-    far=0.1,
-    tta=1,
-)
+_SAMPLES = (1_500_000, 2_600_000)  # for small and for large surfaces
 
 
 @stored("region-net")
@@ -97,7 +83,7 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
     """`regions` are the masks of `examples`."""
     rng = context.rng("region")
     step = float(np.median([surface_step(e.mesh, context.voxel) for e in examples]))
-    probe = Probe(tuple(ball_pattern(side) for side in TUNE["sides"]), tuple(step * scale for scale in TUNE["scales"]))
+    probe = Probe((ball_pattern(7), ball_pattern(5), ball_pattern(5)), (step, 2.5 * step, 6 * step))
 
     def draw(case: tuple[SurfaceExample, Region, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
         example, region, edge, tones = case
@@ -105,12 +91,12 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         spreads = rng.choice(
             [1.5 * step, max(2.5 * step, 0.2 * radius), 0.6 * radius],
             (2 * count, 1),
-            p=[0.5, 0.5 - TUNE["far"], TUNE["far"]],
+            p=[0.5, 0.4, 0.1],
         )
         centres = rng.normal(rng.choice(edge, 2 * count), spreads)
         centres = centres[np.argsort(shaker.grid.depth(centres) < -step, kind="stable")[:count]]
-        frames = example.rotation @ shaker.frames(count, TUNE["deg"], TUNE["stretch"])
-        places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, TUNE["place"])
+        frames = example.rotation @ shaker.frames(count, 10, 0.1)
+        places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, 0.17)
         features = probe.read(example.scan, centres, frames, waves(places), tones, shaker)
         return features, sample(region.mask, centres, frames, shaker.warped(_BLOCK * step), gain=1 / 255)
 
@@ -120,15 +106,14 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         for e, r, edge in zip(examples, regions, edges, strict=True)
         if len(edge.points)
     ]
-    samples = TUNE["samples"] * context.effort
+    samples = float(np.clip(400 * np.median([len(case[2]) for case in cases]), *_SAMPLES)) * context.effort
     network = train_network(
         supply_from(cases, draw, rng),
         lambda out, wanted: sigmoid(out) - wanted,
-        TUNE["hidden"],
+        (192, 160),
         len(_BLOCK),
         samples,
         rng,
-        batch=TUNE["batch"],
     )
     return RegionNet(probe, network)
 
