@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from anatomark.cli import mends, terminal
+from anatomark.cli import terminal
 from anatomark.cli.terminal import counted
 from anatomark.errors import AnatomarkError
 from anatomark.io import landmarks
@@ -14,9 +14,7 @@ from anatomark.io.dataset import Dataset, open_dataset
 def check(options: Namespace) -> bool:
     problems = _problems(options)
     for problem in problems:
-        terminal.say(
-            f"{problem.severity}: {mends.for_data_set(problem)}", "red" if problem.severity == "error" else "yellow"
-        )
+        terminal.say(f"{problem.severity}: {problem}", "red" if problem.severity == "error" else "yellow")
     errors = sum(problem.severity == "error" for problem in problems)
     if not errors:
         terminal.say(f"Ready to train: {_contents(open_dataset(options.data, **reading_options(options)))}.")
@@ -58,9 +56,9 @@ def open_checked(options: Namespace) -> tuple[Dataset, list[str]]:
     problems = _problems(options)
     errors = [problem for problem in problems if problem.severity == "error"]
     if len(errors) == 1:
-        raise AnatomarkError(mends.for_data_set(errors[0]))
+        raise AnatomarkError(str(errors[0]))
     for problem in problems:
-        (terminal.error if problem.severity == "error" else terminal.warn)(mends.for_data_set(problem))
+        (terminal.error if problem.severity == "error" else terminal.warn)(str(problem))
     if errors:
         raise AnatomarkError(f"{options.data}: it has {len(errors)} errors; mend them first")
     dataset = open_dataset(options.data, **reading_options(options))

@@ -151,7 +151,7 @@ def _training(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("training")
     add = group.add_argument
     add("--detector", default="learned", metavar="NAME", help="for landmarks: learned (default), baseline or ensemble")
-    add("--cost", default="learned", metavar="NAME", help="for boundaries: learned (default), pca or jdl")
+    add("--cost", default="learned", metavar="NAME", help="for boundaries: learned (default), pca, jdl or dictionary")
     add(
         "--refine",
         action=argparse.BooleanOptionalAction,

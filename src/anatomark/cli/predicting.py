@@ -5,7 +5,7 @@ from pathlib import Path
 
 from anatomark import report
 from anatomark.batch import Batch
-from anatomark.cli import mends, terminal
+from anatomark.cli import terminal
 from anatomark.cli.running import open_cluster
 from anatomark.cli.terminal import counted
 from anatomark.errors import AnatomarkError
@@ -41,7 +41,7 @@ def predict(options: Namespace) -> bool:
             formats,
             report.case_panel,
             lambda done: show("Predicting", done, len(sources) + len(unusable)),
-            lambda message: terminal.error(mends.for_batch(message)),
+            terminal.error,
         )
         for given, message in unusable.items():
             batch.fail(given, message)

@@ -41,7 +41,9 @@ class Case:
             frames = nibabel.Nifti1Image.from_filename(self.image_path)
             limits.check_voxels(frames.shape)
             if len(frames.shape) != 4 or frames.shape[3] <= self.image_channel:
-                raise AnatomarkError("it lacks the channels that dataset.json lists; correct that list")
+                raise AnatomarkError(
+                    f"it has no channel {self.image_channel}; check --channel, or the channels that dataset.json lists"
+                )
             return images.as_volume(frames.slicer[..., self.image_channel])
 
     def read_labels(self, grid: Grid | None = None) -> LabelMap | None:

@@ -88,7 +88,9 @@ def _choose(path: Path, wanted: str | int | None) -> Series:
     if not matches:
         raise AnatomarkError(f"it has no series {wanted}; choose one of {listing}")
     if len(matches) > 1:
-        raise AnatomarkError(f"it holds several series: {listing}; choose one, or give each its own folder")
+        raise AnatomarkError(
+            f"it holds several series: {listing}; keep only one in this folder, or choose with `predict --series`"
+        )
     return matches[0]
 
 

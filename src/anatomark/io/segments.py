@@ -124,7 +124,7 @@ def merge(
         if value is None:
             raise AnatomarkError(
                 f"its segment {segment.name!r} is none of the data set's structures "
-                f"({', '.join(map(repr, known.values()))}); rename it, or choose the structures to use"
+                f"({', '.join(map(repr, known.values()))}); rename it, or list the structures to use in dataset.json"
             )
         _paint(array[placed[0]], placed[1].astype(bool, copy=False), value, sizes, known)
     return LabelMap(array, grid, names={v: name for v, name in known.items() if wanted is None or v in wanted})
@@ -159,7 +159,7 @@ def _paint(region: np.ndarray, mask: np.ndarray, value: int, sizes: Counter[int]
         if shared > _MOST_SHARED * min(sizes[value], sizes[other]):
             raise AnatomarkError(
                 f"its structures {names[other]!r} and {names[value]!r} overlap in {shared:,} voxels; "
-                "subtract one from the other, or choose structures that do not overlap"
+                "subtract one from the other, or list in dataset.json only structures that do not overlap"
             )
         if (sizes[other], other) < (sizes[value], value):
             mask = mask & (region != other)
