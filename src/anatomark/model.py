@@ -66,7 +66,8 @@ class Model:
         with single_threaded():
             scan = Scan.from_volume(volume, self.intensity, self.voxel)
             placement = self.pipeline.landmarks.place(scan)
-            recognition = self.calibration.recognition(placement)
+            # In a blank scan all probes read alike, and may agree by that alone.
+            recognition = self.calibration.recognition(placement) if np.ptp(scan.levels[-1].array) else 0.0
             surfaces = self.pipeline.segment(scan, placement) if recognition >= 0.5 else {}
             qualities = {label: recognition * self._scales[label](s.confidence) for label, s in surfaces.items()}
             surfaces = {

@@ -30,7 +30,10 @@ _MESH_AGREES = 0.98
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
-    """Each case's annotations, measured and put in correspondence. Inner dictionaries are keyed by case index."""
+    """Each case's annotations, measured and put in correspondence. Inner dictionaries are keyed by case index.
+
+    Where pose varies, `unposed` are the cases with too few annotations to tell theirs. They are not learnt from.
+    """
 
     voxel: float
     extent: float
@@ -41,6 +44,7 @@ class Annotations:
     touching: tuple[tuple[int, int], ...]
     rotations: list[np.ndarray]
     pose_varies: bool
+    unposed: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +94,8 @@ def prepare(
     intensity = _intensity(dataset, annotations, modality or dataset.modality, workers)
     scans = workers.map(lambda case: Scan.from_volume(case.read_image(), intensity, annotations.voxel), dataset.cases)
     count = max(3, min(6, 36 // max(len(annotations.matches), 1)))
-    anchor_vertices, positions, missing = {}, [annotations.landmarks], [annotations.missing]
+    anchor_vertices, positions, missing = {}, [annotations.landmarks.copy()], [annotations.missing]
+    positions[0][list(annotations.unposed)] = np.nan
     for label, matches in annotations.matches.items():
         mean = ShapeModel.learn([m.mesh for m in matches.values()]).mean
         anchor_vertices[label] = chosen = farthest_points(mean.vertices, count)
@@ -123,10 +128,9 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
         for label in dataset.structures
     }
     regions = {label: found for label, found in regions.items() if found}
-    rotations = _rotations(landmarks, [found for found, _, _ in read], extent, workers)
-    pose_varies = rotations is not None
-    upright = [np.eye(3)] * len(cases)
-    rotations = rotations or upright
+    turned = _rotations(landmarks, [found for found, _, _ in read], extent, workers)
+    rotations = [turned.get(n, np.eye(3)) for n in range(len(cases))]
+    unposed = tuple(n for n in range(len(cases)) if turned and n not in turned and np.isfinite(landmarks[n]).any())
 
     def match(label: int) -> dict[int, Match]:
         found = regions[label]
@@ -139,7 +143,10 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
         ):
             matches = [Match(m, r.dice(m), r.cut_share > 0) for m, r in zip(meshes, found.values(), strict=True)]
         else:
-            matches = correspond(list(found.values()), [rotations[n] for n in found], voxel, vertices, workers)
+            try:
+                matches = correspond(list(found.values()), [rotations[n] for n in found], voxel, vertices, workers)
+            except AnatomarkError as error:
+                raise AnatomarkError(f"the structure {dataset.structures[label]!r}: {error}") from error
         return dict(zip(found, matches, strict=True))
 
     matches = dict(zip(regions, workers.map(match, regions), strict=True))
@@ -147,7 +154,7 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
     touching = tuple(
         sorted({(a, b) for a, b in contacts if 2 * contacts.count((a, b)) > len(regions[a].keys() & regions[b].keys())})
     )
-    return Annotations(voxel, extent, landmarks, missing, regions, matches, touching, rotations, pose_varies)
+    return Annotations(voxel, extent, landmarks, missing, regions, matches, touching, rotations, bool(turned), unposed)
 
 
 def _grid(case: Case) -> Grid:
@@ -209,19 +216,19 @@ def _structures(
 
 def _rotations(
     landmarks: np.ndarray, regions: Sequence[dict[int, Region]], extent: float, workers: Workers
-) -> list[np.ndarray] | None:
-    """Each case's anatomical axes, or None if the cases all lie about the same way."""
-    breadths = [_breadth(points[np.isfinite(points[:, 0])]) for points in landmarks]
-    if min(breadths) > 0.02 * extent or (not any(regions) and np.median(breadths) > 0.02 * extent):
-        usable = np.flatnonzero(np.array(breadths) > 0)
-        rotations = np.tile(np.eye(3), (len(landmarks), 1, 1))
-        rotations[usable] = [pose.rotation for pose in procrustes(landmarks[usable])[1]]
-    elif any(regions):
-        rotations = np.array(orient(regions, workers))
+) -> dict[int, np.ndarray]:
+    """The anatomical axes of each case whose annotations fix them, or nothing if all lie about the same way."""
+    broad = np.array([_breadth(points[np.isfinite(points[:, 0])]) > 0.02 * extent for points in landmarks])
+    if broad.all() or (not any(regions) and broad.mean() >= 0.5):
+        posed = np.flatnonzero(broad).tolist()
+        rotations = np.array([pose.rotation for pose in procrustes(landmarks[posed])[1]])
+    elif posed := [n for n, found in enumerate(regions) if found]:
+        rotations = np.array(orient([regions[n] for n in posed], workers))
         rotations = rotations @ nearest_rotation(rotations.sum(axis=0)).T
     else:
-        return None
-    return list(rotations) if np.mean(rotation_angle(rotations) > _TURNED_DEGREES) > 0.15 else None
+        return {}
+    varies = np.mean(rotation_angle(rotations) > _TURNED_DEGREES) > 0.15
+    return dict(zip(posed, rotations, strict=True)) if varies else {}
 
 
 def _breadth(points: np.ndarray) -> float:

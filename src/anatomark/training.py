@@ -183,8 +183,11 @@ def folds(groups: Sequence[str], count: int, seed: int = 0) -> list[list[int]]:
 
 
 def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[str]:
-    """One line for each mesh that fails to cover its mask."""
-    lines = []
+    """One line for each mesh that fails to cover its mask, and for each case whose pose is unknown."""
+    lines = [
+        f"{dataset.cases[n].name}: it has too few landmarks to tell how it is turned, and is left out; add more"
+        for n in annotations.unposed
+    ]
     for label, matches in annotations.matches.items():
         usual = np.median([match.dice for match in matches.values()])
         lines += [

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -65,24 +65,41 @@ class Workers:
         self.jobs = jobs or available_cores()
         self._cores = threading.Semaphore(self.jobs)
         self._thread, self._cluster = threading.local(), cluster
+        self._interrupted = False
         self._progress, self._counts, self._counting = progress, [0, 0], threading.Lock()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """`[function(item) for item in items]`, in parallel. A task may call `map` itself."""
+        """`[function(item) for item in items]`, in parallel. A task may call `map` itself.
 
-        def run(item: Item) -> Result:
+        After a failure no later item is begun, and the error raised is that of the earliest item that fails.
+        """
+        items = list(items)
+        failed: list[int] = []
+
+        def run(number: int, item: Item) -> Result:
             with self._cores:
+                if self._interrupted or number > min(failed, default=number):
+                    raise CancelledError
                 self._thread.has_core = True
-                result = function(item)
+                try:
+                    result = function(item)
+                except BaseException:
+                    failed.append(number)
+                    raise
             self._count(done=1)
             return result
 
-        items = list(items)
         self._count(known=len(items))
         with self._waiting():
             pool = ThreadPoolExecutor(self.jobs + _SPARE_THREADS)
             try:
-                return list(pool.map(run, items))
+                return list(pool.map(run, range(len(items)), items))
+            except KeyboardInterrupt:
+                # Only the main thread hears it, and the tasks that it waits for may have minutes of nested work left.
+                self._interrupted = True
+                pool.shutdown(cancel_futures=True)
+                self._interrupted = False
+                raise
             finally:
                 pool.shutdown(cancel_futures=True)
 

@@ -12,6 +12,7 @@ from anatomark.parts import stored
 Modality = Literal["ct", "mr"]
 LEVELS = 4096
 _SURVEY_VOXELS = 200_000
+_LOWEST_HOUNSFIELD = -4000
 
 
 @stored("intensity")
@@ -58,13 +59,19 @@ def survey(volume: Volume) -> np.ndarray:
 
 def guess_modality(surveys: Sequence[np.ndarray]) -> Modality:
     """CT if the values look like Hounsfield units: well below zero in most scans, which MR magnitudes never are."""
-    floors, ceilings = np.array([np.percentile(values, [1, 99.5]) for values in surveys]).T
-    hounsfield = (floors <= -10) & (floors >= -4000) & (ceilings < 30_000)
+    floors, ceilings = np.array([np.percentile(_unpadded(values), [1, 99.5]) for values in surveys]).T
+    hounsfield = (floors <= -10) & (floors >= _LOWEST_HOUNSFIELD) & (ceilings < 30_000)
     return "ct" if hounsfield.mean() > 0.5 else "mr"
+
+
+def _unpadded(values: np.ndarray) -> np.ndarray:
+    """Without the one very low value, such as -32768, that some scanners write outside the reconstructed circle."""
+    lowest = values.min()
+    return values[values > lowest] if lowest < min(_LOWEST_HOUNSFIELD, values.max()) else values
 
 
 def _own_range(values: np.ndarray) -> np.ndarray:
     low = np.percentile(values, 0.5)
     # Leaving out the darker voxels makes the top independent of how much air is in view.
     high = np.percentile(values[values >= min(values.mean(), values.max())], 98)
-    return np.array([low, low + 1.25 * (high - low) if high > low else low + 1])
+    return np.array([low, low + 1.25 * (high - low) if high > low else low + max(1, abs(low))])

@@ -8,6 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from anatomark.geometry.mesh import unit
 
+_ROUNDS = 6
+
 
 @dataclass(frozen=True, eq=False)
 class Similarity:
@@ -48,9 +50,13 @@ def procrustes(
     """
     known = np.isfinite(shapes[..., 0])
     mean = shapes[known.sum(axis=1).argmax()]
-    for _ in range(6):
-        shared = known & np.isfinite(mean[:, 0])
-        usable = np.flatnonzero(shared.sum(axis=1) >= min(3, shared.sum(axis=1).max()))
+    for round_ in range(_ROUNDS + len(shapes)):
+        placed = np.isfinite(mean[:, 0])
+        shared = known & placed
+        usable = np.flatnonzero(shared.sum(axis=1) >= min(3, shared.sum(axis=1).max())).tolist()
+        # Cases that each show only a stretch of the anatomy, as of a spine, join the mean one after another.
+        if round_ >= _ROUNDS and not (known[usable] & ~placed).any():
+            break
         poses = [Similarity.fit(mean[shared[n]], shapes[n][shared[n]]) for n in usable]
         aligned = np.array([pose.undo(shapes[n]) for pose, n in zip(poses, usable, strict=True)])
         mean = np.ma.masked_invalid(aligned).mean(axis=0).filled(np.nan)

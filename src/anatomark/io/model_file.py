@@ -20,10 +20,12 @@ _KEY = "anatomark"
 
 
 def write_model(model: Any, path: Path, *, overwrite: bool = False) -> None:
+    if path.is_dir():
+        raise AnatomarkError(f"{path}: it is a folder; give the name of the model file")
     tree, arrays = _flatten(model)
     header = {"version": FORMAT_VERSION, "sha256": _digest(tree, arrays), "model": tree}
     content = safetensors.numpy.save(arrays, {_KEY: json.dumps(header)})
-    if path.exists() and not overwrite and not (path.is_file() and path.read_bytes() == content):
+    if path.exists() and not overwrite and path.read_bytes() != content:
         raise AnatomarkError(f"{path}: it exists already; choose another name, or ask to overwrite it")
     with atomic_path(path) as partial:
         partial.write_bytes(content)
@@ -31,6 +33,8 @@ def write_model(model: Any, path: Path, *, overwrite: bool = False) -> None:
 
 def read_model(path: Path) -> Any:
     with reading(path):
+        if path.is_dir():
+            raise AnatomarkError("it is a folder; give the model file that `train` wrote")
         limits.check_file_size(path, limits.MAX_MODEL_BYTES)
         try:
             with safetensors.safe_open(path, "numpy") as file:

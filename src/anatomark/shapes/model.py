@@ -77,5 +77,7 @@ class ShapeModel:
             pose = Similarity.fit(shape.vertices, targets, weights)
             residual = (pose.undo(targets) - self.mean.vertices).astype(np.float32)
             coefficients = np.linalg.solve(normal, weighted @ residual.ravel())
-            shape = self.shape(coefficients * min(1, np.sqrt(self.bound / max(coefficients @ coefficients, 1e-12))))
+            shape = self.shape(
+                coefficients * min(1, np.sqrt(self.bound / np.maximum(coefficients @ coefficients, 1e-12)))
+            )
         return shape.moved(Similarity.fit(shape.vertices, targets, weights).apply(shape.vertices))

@@ -68,9 +68,8 @@ def pairs(mesh: Mesh, outline: Outline, reach: float) -> tuple[np.ndarray, np.nd
     """
     seen = np.flatnonzero(outline.view.contains(mesh.vertices))
     count = len(mesh.vertices)
-    pulls, weights = np.zeros((count, 3)), np.zeros(count)
     if not len(seen):
-        return pulls, weights
+        return np.zeros((count, 3)), np.zeros(count)
     own = np.hstack([mesh.vertices, reach * mesh.normals])
     other = np.hstack([outline.points, reach * outline.normals])
     sought = KDTree(other, balanced_tree=False, compact_nodes=False).query(own[seen], eps=0.5)[1]
