@@ -1,7 +1,9 @@
 """Writing into a folder of predictions without losing what is there."""
 
 import codecs
+import csv
 import hashlib
+import io
 import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -126,12 +128,17 @@ class ResultFolder:
         def tables() -> Iterator[bytes]:
             return (content for case, content in self.ledger.pieces(name) if case not in without)
 
-        if (first := next(tables(), None)) is None:
+        def readers() -> Iterator[csv.DictReader]:
+            return (csv.DictReader(io.StringIO(table.decode("utf-8-sig"), newline="")) for table in tables())
+
+        # The folds of a cross-validation may differ in their number of shape modes.
+        if not (titles := max((list(rows.fieldnames or ()) for rows in readers()), key=len, default=[])):
             return
-        with path.open("wb") as file:
-            file.write(codecs.BOM_UTF8 if any(table.startswith(codecs.BOM_UTF8) for table in tables()) else b"")
-            file.write(first.removeprefix(codecs.BOM_UTF8).partition(b"\n")[0] + b"\n")
-            file.writelines(table.partition(b"\n")[2] for table in tables())
+        marked = any(table.startswith(codecs.BOM_UTF8) for table in tables())
+        with path.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="") as file:
+            writer = csv.DictWriter(file, titles)
+            writer.writeheader()
+            writer.writerows(row for rows in readers() for row in rows)
 
     def _is_own_summary(self, name: str) -> bool:
         return self.ledger.wrote(name, _digest(self.path / name) or "")
