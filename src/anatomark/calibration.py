@@ -13,8 +13,8 @@ from anatomark.parts import stored
 
 _COVERAGE = 0.9
 _RADIUS_IN_DEVIATIONS = 2.5  # 90% of a round 3D Gaussian lies this many standard deviations from its centre
-_FOUND_AGREEMENT = 0.4  # of the usual agreement; scans of other things lie far below, and odd anatomy well above
-_SURE_AGREEMENT = 0.6
+# As shares of the usual evidence: scans of other things lie below the first, and ordinary scans above the second.
+_FOUND, _SURE = 0.55, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +62,23 @@ class QualityScale:
 class Calibration:
     """For each of the user's landmarks, `radius_factors` turn a raw error into a 90% radius, and `usual_errors` and
     `usual_radii` are the left-out mean error and median radius in mm. `odds` is the slope and offset that turn the
-    log-odds of likeness into those of being right. `qualities` follow the model's structures.
+    log-odds of likeness into those of being right. `may_be_absent` marks those that some training scan lacks.
+    `qualities` follow the model's structures.
     """
 
-    usual_agreement: float
+    usual_evidence: float
     radius_factors: np.ndarray
     usual_errors: np.ndarray
     usual_radii: np.ndarray
     odds: np.ndarray
+    may_be_absent: np.ndarray
     qualities: tuple[QualityScale, ...]
 
     @classmethod
-    def fit(cls, trials: Sequence[Trial], labels: Sequence[int], reaches: np.ndarray) -> "Calibration":
-        """A landmark counts as found within its `reaches` mm, the distance from which it can be refined."""
+    def fit(
+        cls, trials: Sequence[Trial], labels: Sequence[int], reaches: np.ndarray, may_be_absent: np.ndarray
+    ) -> "Calibration":
+        """A landmark counts as found within its `reaches` mm."""
         errors = np.ma.masked_invalid([trial.errors for trial in trials])
         raw = np.array([trial.placement.errors[: len(reaches)] for trial in trials])
         likeness = np.array([trial.placement.likeness[: len(reaches)] for trial in trials])
@@ -91,18 +95,19 @@ class Calibration:
             )
             qualities.append(QualityScale.fit(*pairs.reshape(-1, 2).T))
         return cls(
-            float(np.median([trial.placement.agreement for trial in trials])),
+            float(np.median([_evidence(trial.placement) for trial in trials])),
             factors,
             errors.mean(axis=0).filled(np.nan),
             np.ma.median(np.ma.masked_array(raw * factors, ~known), axis=0).filled(np.inf),
             _logistic_fit(_log_odds(likeness[known]), (errors.data < reaches)[known]),
+            may_be_absent,
             tuple(qualities),
         )
 
     def recognition(self, placement: Placement) -> float:
         """From 0 to 1: how sure it is that the scan shows the anatomy at all. One half is the threshold."""
-        share = placement.agreement / max(self.usual_agreement, 1e-9)
-        return float(sigmoid(np.array(4 * (share - _FOUND_AGREEMENT) / (_SURE_AGREEMENT - _FOUND_AGREEMENT))))
+        share = _evidence(placement) / max(self.usual_evidence, 1e-9)
+        return float(sigmoid(np.array(4 * (share - _FOUND) / (_SURE - _FOUND))))
 
     def landmarks(self, placement: Placement, view: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For the user's landmarks: the chance of lying in `view`, that of being right if so, and the radius."""
@@ -110,6 +115,11 @@ class Calibration:
         radii = self.radius_factors * placement.errors[:count]
         in_view = ndtr(view.depth(placement.positions[:count]) * _RADIUS_IN_DEVIATIONS / radii)
         return in_view, sigmoid(self.odds[0] * _log_odds(placement.likeness[:count]) + self.odds[1]), radii
+
+
+def _evidence(placement: Placement) -> float:
+    """That the anatomy is there: the locator's probes agree, and the landmarks' networks bear them out."""
+    return float(np.sqrt(placement.agreement * placement.evidence))
 
 
 def _log_odds(likeness: np.ndarray) -> np.ndarray:

@@ -21,10 +21,10 @@ from anatomark.prediction import Prediction, Structure
 from anatomark.shapes.model import ShapeModel
 from anatomark.workers import single_threaded
 
-_ABSENT_BELOW = 0.1  # chance of being right, below which a landmark in view is reported as missing
+_ABSENT_BELOW = 0.05  # chance of being right, below which a landmark that may be absent is reported as missing
 _DOUBTFUL_BELOW = 0.8
 _DOUBTFUL_RADIUS = 2.0  # times the usual one
-_NO_STRUCTURE_BELOW = 0.5  # of the usual Dice
+_NO_STRUCTURE_BELOW = 0.75  # of the usual Dice
 
 
 @stored("model")
@@ -80,7 +80,7 @@ class Model:
                 volume.grid, {label: s.mesh for label, s in surfaces.items()}, qualities
             )
         in_view, right, radii = self.calibration.landmarks(placement, scan.grid)
-        present = (recognition >= 0.5) & (in_view >= 0.5) & (right >= _ABSENT_BELOW)
+        present = (recognition >= 0.5) & (in_view >= 0.5) & ((right >= _ABSENT_BELOW) | ~self.calibration.may_be_absent)
         status = tuple(Status.PRESENT if there else Status.MISSING for there in present)
         probabilities, radii = recognition * in_view * right, np.where(present, radii, np.nan)
         return Prediction(

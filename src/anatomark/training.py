@@ -154,7 +154,8 @@ def run_training(
         lambda: fit(prepared), lambda: prepared.context.workers.map(rehearse, parts)
     )
     trials = tuple(sorted((trial for part in rehearsed for trial in part), key=lambda trial: trial.case))
-    calibration = Calibration.fit(trials, labels, np.array([net.reach for net in pipeline.landmarks.nets[:named]]))
+    reaches = np.array([net.reach for net in pipeline.landmarks.nets[:named]])
+    calibration = Calibration.fit(trials, labels, reaches / 2, prepared.annotations.missing.any(axis=0))
     settings = {
         "cases": len(data.cases),
         "detector": _name(detector),

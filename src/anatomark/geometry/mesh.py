@@ -62,6 +62,11 @@ class Mesh:
         """Enclosed mm^3; negative if the faces look inwards."""
         return float(np.vdot(self._area_vectors[0], self.vertices[self.faces[:, 0]] - self.vertices[0]) / 3)
 
+    @cached_property
+    def radius(self) -> float:
+        """The vertices' root-mean-square distance from their mean."""
+        return float(np.sqrt(self.vertices.var(axis=0).sum()))
+
     @property
     def edge_length(self) -> float:
         """The side of an equilateral triangle of the mean face area."""

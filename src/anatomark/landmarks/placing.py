@@ -16,15 +16,21 @@ from anatomark.parts import stored
 
 _SAMPLES_IN_ALL = 8_000_000
 _SAMPLES_EACH = (250_000, 700_000)
-_SAMPLES_AN_ANCHOR = 100_000
+_SAMPLES_AN_ANCHOR = 200_000
+_CONVINCING = 0.55
+_NEUTRAL_SUPPORT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Every landmark's position, in or out of view, with the raw measures of doubt that calibration works on."""
+    """Every landmark's position, in or out of view, with the raw measures of doubt that calibration works on.
 
-    location: Location
+    `agreement` is that of the locator's probes. `likeness` is each landmark's support among the networks' candidates,
+    from 0 to 1, and `evidence` its mean over those in view. `errors` are rough standard errors in mm.
+    """
+
     agreement: float
+    evidence: float
     candidates: Sequence[Candidates]
     rotation: np.ndarray
     positions: np.ndarray
@@ -44,24 +50,85 @@ class LandmarkModel:
 
     def place(self, scan: Scan) -> Placement:
         location, agreement = self.locator.locate(scan)
-        if self.detector is None:
-            candidates: Sequence[Candidates] = [
-                net.candidates(scan, at, location.rotation)
-                for net, at in zip(self.nets, location.positions, strict=True)
-            ]
-        else:
-            candidates = self.detector.detect(scan, location)
-        chosen, detected = self.locator.spatial.choose(candidates, location, self.locator.error, scan.grid)
+        guess = self._try(scan, location)
+        if guess.evidence < _CONVINCING:
+            others = [self._try(scan, other) for other in self._other_locations(scan, location)]
+            guess = max([guess, *(other for other in others if other.score > 0)], key=lambda g: g.score)
+        candidates, chosen, detected = guess.candidates, guess.chosen, guess.detected
+        if self.detector is not None:
+            candidates = self.detector.detect(scan, guess.location)
+            chosen, detected = self.locator.spatial.choose(candidates, guess.location, self.locator.error, scan.grid)
         rotation = self.locator.rotation(chosen)
-        estimates = [net.refine(scan, at, rotation) for net, at in zip(self.nets, chosen, strict=True)]
-        refined = np.array([estimate.position for estimate in estimates])
-        likeness = np.array([estimate.likeness for estimate in estimates])
-        # A landmark inferred to lie out of view must not be dragged in by probes that see something else.
-        trusted = self.refines & (detected | scan.grid.contains(chosen))
-        errors = np.array([estimate.error for estimate in estimates])
-        return Placement(
-            location, agreement, candidates, rotation, np.where(trusted[:, None], refined, chosen), errors, likeness
+        refined, errors = map(
+            np.array,
+            zip(*(net.refine(scan, at, rotation) for net, at in zip(self.nets, chosen, strict=True)), strict=True),
         )
+        # A landmark inferred to lie out of view must not be dragged in by probes that see something else.
+        positions = np.where((self.refines & (detected | scan.grid.contains(chosen)))[:, None], refined, chosen)
+        return Placement(
+            agreement,
+            guess.evidence,
+            candidates,
+            rotation,
+            positions,
+            errors,
+            self._support(guess.candidates, positions),
+        )
+
+    def _try(self, scan: Scan, location: Location) -> "_Guess":
+        found = [
+            net.candidates(scan, at, location.rotation) for net, at in zip(self.nets, location.positions, strict=True)
+        ]
+        chosen, detected = self.locator.spatial.choose(found, location, self.locator.error, scan.grid)
+        return _Guess(location, found, chosen, detected, self._support(found, chosen)[scan.grid.contains(chosen)])
+
+    def _other_locations(self, scan: Scan, location: Location) -> list[Location]:
+        """Search far and wide, let each good candidate shift the whole anatomy, and keep the shifts best borne out."""
+        beacons, rotation = self.locator.beacons, location.rotation
+        expected = self.locator.spatial.mean @ rotation.T
+        found = [self.nets[n].candidates(scan, location.positions[n], rotation, far=True) for n in beacons]
+        shifts = [at - expected[n] for n, own in zip(beacons, found, strict=True) for at in own.positions[:2]]
+        scores = []
+        for shift in shifts:
+            places = expected[beacons] + shift
+            support = [
+                _likeliest_near(own, at, self.nets[n].reach) for n, own, at in zip(beacons, found, places, strict=True)
+            ]
+            scores.append(_score(np.array(support)[scan.grid.contains(places)]))
+        return [Location(rotation, expected + shifts[n]) for n in np.argsort(scores, kind="stable")[:-3:-1]]
+
+    def _support(self, candidates: Sequence[Candidates], positions: np.ndarray) -> np.ndarray:
+        rows = zip(candidates, positions, self.nets, strict=True)
+        return np.array([_likeliest_near(found, at, net.reach / 2) for found, at, net in rows])
+
+
+@dataclass(frozen=True, eq=False)
+class _Guess:
+    """The joint choice among the networks' candidates around one location, and the `support` of those in view."""
+
+    location: Location
+    candidates: Sequence[Candidates]
+    chosen: np.ndarray
+    detected: np.ndarray
+    support: np.ndarray
+
+    @property
+    def evidence(self) -> float:
+        return float(self.support.mean()) if len(self.support) else 0.0
+
+    @property
+    def score(self) -> float:
+        return _score(self.support)
+
+
+def _likeliest_near(candidates: Candidates, position: np.ndarray, width: float) -> float:
+    distances = np.linalg.norm(candidates.positions - position, axis=1)
+    return float(np.max(candidates.likelihoods * np.exp(-((distances / width) ** 4)), initial=0))
+
+
+def _score(support: np.ndarray) -> float:
+    """A landmark in view counts for a location if it is well supported, and against it if not."""
+    return float(np.sum(support - _NEUTRAL_SUPPORT))
 
 
 def train_landmarks(

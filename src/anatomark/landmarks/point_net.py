@@ -1,14 +1,15 @@
 """The default detector, and the sub-voxel refinement after any detector: one small network for each landmark."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
 
 from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
-from anatomark.geometry.transforms import random_rotations
+from anatomark.geometry.transforms import random_rotations, rotation_angle
 from anatomark.landmarks.detector import Candidates, LandmarkExample
 from anatomark.landmarks.votes import offsets_in, read_votes, vote_gradient
 from anatomark.learning.augmentation import Shaker, supply_from
@@ -16,57 +17,65 @@ from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe
 from anatomark.parts import stored
 
-_STARTS = ball_pattern(9)
-_STARTS_A_REACH = 3.0
+_NEAR_STEP, _FAR_STEP = 1 / 3, 1 / 2.2  # between the probes of a search, in reaches
+_NEAR, _FAR = _NEAR_STEP * ball_pattern(9), _FAR_STEP * ball_pattern(17)
+_PILE_WIDTH = 0.15  # in reaches
+_EVEN_ODDS = 0.25  # the share of a usual pile at which a candidate is as likely right as wrong
+_MOST_VOTES = 400
 _VOTERS = np.random.default_rng(0).standard_normal((40, 3))
 _VOTERS = np.r_[_VOTERS, -_VOTERS]
+_WRONG_SIDES = Rotation.create_group("O").as_matrix()
+_WRONG_SIDES = _WRONG_SIDES[rotation_angle(_WRONG_SIDES) > 100]
 _VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A refined position, its rough standard `error` in mm, and how much the place looks like the landmark (0 to 1)."""
-
-    position: np.ndarray
-    error: float
-    likeness: float
 
 
 @stored("point-net")
 @dataclass(frozen=True, eq=False)
 class PointNet:
-    """From within `reach` mm, `network` votes for the landmark; it also says whether the landmark is that near."""
+    """From within `reach` mm, `network` votes for the landmark; it also says whether the landmark is that near.
+
+    `usual_pile` is the weight of the votes that the landmark gathers in a training scan.
+    """
 
     probe: Probe
     network: Network
     reach: float
+    usual_pile: float = 1.0
 
-    def candidates(self, scan: Scan, around: np.ndarray, rotation: np.ndarray) -> Candidates:
-        """The places where the votes of probes near `around` pile up. The likelihood is the size of the pile."""
-        centres = around + self.reach / _STARTS_A_REACH * _STARTS @ rotation.T
+    def candidates(self, scan: Scan, around: np.ndarray, rotation: np.ndarray, *, far: bool = False) -> Candidates:
+        """The places where the votes of probes near `around`, or also `far` from it, pile up."""
+        positions, piles = self.piles(scan, around + self.reach * (_FAR if far else _NEAR) @ rotation.T, rotation)
+        piles *= (_FAR_STEP / _NEAR_STEP) ** 3 if far else 1
+        return Candidates.ranked(positions, piles / (piles + _EVEN_ODDS * self.usual_pile), keep=10)
+
+    def piles(self, scan: Scan, centres: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The peaks among the votes of probes at `centres`, and the weight of votes at each."""
         centres = centres[scan.grid.contains(centres)]
         if not len(centres):
-            return Candidates(centres, np.empty(0))
-        votes, errors, weights = self._votes(scan, centres, rotation)
-        weights = weights / (1 + (errors / (0.05 * self.reach)) ** 2)
-        gaps = cdist(votes, votes, "sqeuclidean") / (0.15 * self.reach) ** 2
-        shares = np.exp(-gaps / 2) * weights
+            return centres, np.empty(0)
+        votes, errors, nearness = self._votes(scan, centres, rotation)
+        weights = nearness / (1 + (3 * errors / (_PILE_WIDTH * self.reach)) ** 2)
+        strongest = np.argsort(-weights, kind="stable")[:_MOST_VOTES]
+        votes, weights = votes[strongest], weights[strongest]
+        gaps = (cdist(votes, votes, "sqeuclidean") / (_PILE_WIDTH * self.reach) ** 2).astype(np.float32)
+        shares = np.exp(-np.minimum(gaps, 60) / 2) * weights
         piles = shares.sum(axis=1)
         # A vote is a peak if no vote near it has a larger pile.
         peaks = np.flatnonzero(np.where(gaps < 4, piles, 0).argmax(axis=1) == np.arange(len(piles)))
         positions = shares[peaks] @ votes / np.maximum(piles[peaks, None], 1e-30)
-        return Candidates.ranked(positions, 1 - np.exp(-piles[peaks] / _STARTS_A_REACH**3), keep=10)
+        # Near the scan's edge fewer probes can vote.
+        share_in_view = np.clip(0.5 + scan.grid.depth(positions) / self.reach, 0.4, 1)
+        return positions, piles[peaks] / share_in_view
 
-    def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray, rounds: int = 2) -> Estimate:
-        """Average the votes of probes scattered around `position`."""
-        for _ in range(rounds):
+    def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, float]:
+        """The mean vote of probes scattered around `position`, and its rough standard error in mm."""
+        for _round in range(2):
             centres = position + 0.16 * self.reach * _VOTERS @ rotation.T
-            votes, errors, likeness = self._votes(scan, centres, rotation @ _VOTER_TURNS)
+            votes, errors, _ = self._votes(scan, centres, rotation @ _VOTER_TURNS)
             weights = (scan.grid.contains(centres) + 1e-3) / errors**2
             weights /= weights.sum()
             position = weights @ votes
-        scatter = weights @ np.sum((votes - position) ** 2, axis=1)
-        return Estimate(position, float(np.sqrt(scatter + weights @ errors**2)), float(weights @ likeness))
+        return position, float(np.sqrt(weights @ (np.sum((votes - position) ** 2, axis=1) + errors**2)))
 
     def _votes(self, scan: Scan, centres: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         outputs = self.network(self.probe.read(scan, centres, frames))
@@ -108,10 +117,14 @@ def train_point_net(
     def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
         shaker, goal = Shaker(rng, sighting.scan, reach, crop=0.3), np.nan_to_num(sighting.position, nan=1e6)
         centres = rng.normal(goal, reach * rng.choice([0.1, 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]))
-        anywhere = (rng.random(count) < 0.06) | ~shaker.grid.contains(centres)
+        anywhere = (rng.random(count) < 0.14) | ~shaker.grid.contains(centres)
         centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
         frames = sighting.frame @ shaker.frames(count, 8, 0.08)
         offsets = shaker.unwarped(offsets_in(frames, centres, goal)[:, 0])
+        # Seen from a wrong side, the scan stands in for anatomy that the training set does not show.
+        strange = rng.random(count) < 0.08
+        frames[strange] = frames[strange] @ rng.choice(_WRONG_SIDES, strange.sum())
+        offsets[strange] = 10 * reach
         return probe.read(sighting.scan, centres, frames, shaker=shaker), offsets / (reach / 2)
 
     def loss(outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -120,4 +133,7 @@ def train_point_net(
         return np.hstack([votes, sigmoid(outputs[:, 4:]) - np.clip(2.5 - 1.5 * reaches, 0, 1)])
 
     network = train_network(supply_from(seen, draw, rng), loss, (64, 48), 5, samples, rng, batch=384)
-    return PointNet(probe, network, reach)
+    net = PointNet(probe, network, reach)
+    shown = list(dict.fromkeys(sighting for sighting in seen if np.isfinite(sighting.position[0])))[:8]
+    piles = [net.piles(s.scan, s.position + reach * _NEAR @ s.frame.T, s.frame)[1].max(initial=1e-9) for s in shown]
+    return replace(net, usual_pile=float(np.median(piles)))

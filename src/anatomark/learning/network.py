@@ -44,10 +44,7 @@ def train_network(
     steps = max(int(samples // batch), 1)
     features, targets = supply(min(_POOL, steps * batch))
     sizes = [features.shape[1], *hidden, outputs]
-    layers = [
-        np.vstack([rng.standard_normal((m, n)) * np.sqrt(1 / m), np.zeros(n)]).astype(np.float32)
-        for m, n in pairwise(sizes)
-    ]
+    layers = [initial_layer(rng, m, n, 1.0) for m, n in pairwise(sizes)]
     layers[0][:-1] /= features.std(axis=0).mean() + 1e-6
     layers[0][-1] = -features.mean(axis=0) @ layers[0][:-1]
     layers[-1][:] *= 0.1
@@ -60,7 +57,7 @@ def train_network(
         rows, order = order[:batch], order[batch:]
         activations = _forward(layers, features[rows])
         gradient = loss(activations[-1], targets[rows]).astype(np.float32, copy=False)
-        rate = _STEP * min((step + 1) / 20, 1 - step / steps)
+        rate = _STEP * step_length(step, steps)
         for depth in reversed(range(len(layers))):
             inputs, own = activations[depth], gradient
             if depth:
@@ -70,11 +67,25 @@ def train_network(
     return Network(tuple(layers))
 
 
+def initial_layer(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> np.ndarray:
+    return np.vstack([rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs)), np.zeros(outputs)]).astype(np.float32)
+
+
+def step_length(step: int, steps: int) -> float:
+    """A short rise to one, then a straight fall to zero."""
+    return min((step + 1) / 20, 1 - step / steps)
+
+
+def affine(layer: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    values = inputs @ layer[:-1]
+    values += layer[-1]
+    return values
+
+
 def _forward(layers: Sequence[np.ndarray], features: np.ndarray) -> list[np.ndarray]:
     activations = [features]
     for depth, layer in enumerate(layers):
-        values = activations[-1] @ layer[:-1]
-        values += layer[-1]
+        values = affine(layer, activations[-1])
         activations.append(values if depth == len(layers) - 1 else np.maximum(values, 0, out=values))
     return activations
 

@@ -20,7 +20,7 @@ class WhitenedSteps:
 
     def step(self, inputs: np.ndarray, gradient: np.ndarray, length: float) -> None:
         """`gradient` is the loss's with respect to the outputs for these `inputs`."""
-        if self._steps < 8 or self._steps % 16 == 0:
+        if self._steps < 8 or self._steps % (16 if self._steps < 400 else 32) == 0:
             with_bias = np.hstack([inputs, np.ones((len(inputs), 1), np.float32)])
             self._input_moments = 0.9 * self._input_moments + with_bias.T @ with_bias
             self._output_moments = 0.9 * self._output_moments + gradient.T @ gradient

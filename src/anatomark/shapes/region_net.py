@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import ball_pattern, box_pattern, sample
@@ -17,14 +16,14 @@ from anatomark.learning.context import Context
 from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe, waves
 from anatomark.parts import stored
-from anatomark.shapes.boundary_net import inner_tones, surface_step
+from anatomark.shapes.blocks import BLOCK, assemble
+from anatomark.shapes.boundary_net import inner_tones
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
-_BLOCK = box_pattern(4, 4, 4)  # one probe labels this block; probes stand two steps apart, so eight share each voxel
 _PROBES_AT_ONCE = 2048
 _FARTHEST = 1.0  # how far the labels may spread from the fitted surface, in radii of the structure
-_SAMPLES = (1_500_000, 2_600_000)  # for small and for large surfaces
+_SAMPLES = (1_200_000, 2_600_000)  # for small and for large surfaces
 
 
 @stored("region-net")
@@ -38,7 +37,7 @@ class RegionNet:
 
         Probes start along the surface, and spread inwards or outwards for as long as they contradict it.
         """
-        step, radius = self.probe.steps[0], _radius(mesh)
+        step, radius = self.probe.steps[0], mesh.radius
         corners = scan.grid.corners @ rotation
         local = mesh.vertices @ rotation
         box = np.clip(
@@ -52,7 +51,7 @@ class RegionNet:
         probed, cells, blocks = (
             np.zeros(lattice.shape, bool),
             [np.empty((0, 3), int)],
-            [np.empty((0, len(_BLOCK)), np.float32)],
+            [np.empty((0, len(BLOCK)), np.float32)],
         )
         front = np.rint(lattice.to_index(mesh.vertices)).astype(int)
         while len(front := _unprobed_neighbours(front, probed)):
@@ -70,24 +69,21 @@ class RegionNet:
         cells_probed = np.concatenate(cells)
         used = np.r_[cells_probed, np.argwhere(inside), [np.array(lattice.shape) // 2]]
         part = tuple(slice(max(a - 1, 0), b + 2) for a, b in zip(used.min(axis=0), used.max(axis=0), strict=True))
-        total = _assemble(
-            np.ascontiguousarray(inside[part]), cells_probed - [s.start for s in part], np.concatenate(blocks)
-        )[2:-2, 2:-2, 2:-2]
-        return Volume(
-            np.ascontiguousarray(total),
-            Grid.from_axes(total.shape, lattice.axes / 2, lattice.cropped(part).to_world(np.full(3, 0.25))),
+        return assemble(
+            lattice.cropped(part), inside[part], cells_probed - [s.start for s in part], np.concatenate(blocks)
         )
 
 
-def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], context: Context) -> RegionNet:
-    """`regions` are the masks of `examples`."""
+def train_region(
+    examples: Sequence[SurfaceExample], regions: Sequence[Region], step: float, context: Context
+) -> RegionNet:
+    """`regions` are the masks of `examples`, and `step` is the finest between samples, in mm."""
     rng = context.rng("region")
-    step = float(np.median([surface_step(e.mesh, context.voxel) for e in examples]))
     probe = Probe((ball_pattern(7), ball_pattern(5), ball_pattern(5)), (step, 2.5 * step, 6 * step))
 
     def draw(case: tuple[SurfaceExample, Region, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
         example, region, edge, tones = case
-        shaker, radius = Shaker(rng, example.scan, 12 * step, crop=0.15), _radius(example.mesh)
+        shaker, radius = Shaker(rng, example.scan, 12 * step, crop=0.15), example.mesh.radius
         spreads = rng.choice(
             [1.5 * step, max(2.5 * step, 0.2 * radius), 0.6 * radius],
             (2 * count, 1),
@@ -98,7 +94,7 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         frames = example.rotation @ shaker.frames(count, 10, 0.1)
         places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, 0.17)
         features = probe.read(example.scan, centres, frames, waves(places), tones, shaker)
-        return features, sample(region.mask, centres, frames, shaker.warped(_BLOCK * step), gain=1 / 255)
+        return features, sample(region.mask, centres, frames, shaker.warped(BLOCK * step), gain=1 / 255)
 
     edges = [region.outline() for region in regions]
     cases = [
@@ -111,15 +107,11 @@ def train_region(examples: Sequence[SurfaceExample], regions: Sequence[Region], 
         supply_from(cases, draw, rng),
         lambda out, wanted: sigmoid(out) - wanted,
         (192, 160),
-        len(_BLOCK),
+        len(BLOCK),
         samples,
         rng,
     )
     return RegionNet(probe, network)
-
-
-def _radius(mesh: Mesh) -> float:
-    return float(np.sqrt(mesh.vertices.var(axis=0).sum()))
 
 
 def _unprobed_neighbours(cells: np.ndarray, probed: np.ndarray) -> np.ndarray:
@@ -129,22 +121,3 @@ def _unprobed_neighbours(cells: np.ndarray, probed: np.ndarray) -> np.ndarray:
     fresh = np.unique(flat[~probed.flat[flat]])
     probed.flat[fresh] = True
     return np.stack(np.unravel_index(fresh, probed.shape), axis=1)
-
-
-@kernel
-def _assemble(inside: np.ndarray, cells: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """Average the overlapping blocks. A cell that was not probed says what the mesh does."""
-    rows = np.full(inside.shape, -1, np.int32)
-    for n in range(len(cells)):
-        rows[cells[n, 0], cells[n, 1], cells[n, 2]] = n
-    total = np.zeros((2 * inside.shape[0] + 2, 2 * inside.shape[1] + 2, 2 * inside.shape[2] + 2), np.float32)
-    for i in range(inside.shape[0]):
-        for j in range(inside.shape[1]):
-            for k in range(inside.shape[2]):
-                row = rows[i, j, k]
-                if row >= 0 or inside[i, j, k]:
-                    for m in range(64):
-                        total[2 * i + m // 16, 2 * j + m // 4 % 4, 2 * k + m % 4] += (
-                            blocks[row, m] if row >= 0 else 1
-                        ) / 8
-    return total

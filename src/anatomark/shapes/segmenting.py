@@ -12,15 +12,18 @@ from anatomark.geometry.sampling import resample
 from anatomark.geometry.transforms import Similarity
 from anatomark.learning.context import Context
 from anatomark.parts import stored
+from anatomark.shapes.boundary_net import surface_step
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
 from anatomark.shapes.fitting import fit_shape
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.outline import SMALLEST_PIECE, Outline, drawn_onto, solid
 from anatomark.shapes.region_net import RegionNet, train_region
+from anatomark.shapes.whole_net import WholeNet, train_whole
 
 _AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
 _SAY_OF_THE_FIT = 0.18
+_SAY_OF_THE_WHOLE = 0.6
 _INSIDE_FROM = 0.48  # just under a half, as averaging shrinks what is convex
 _ROUNDS = 3
 _AGREED = 0.935  # Dice between the fit and the labelled voxels, below which the fit starts again from them
@@ -36,6 +39,7 @@ class StructureModel:
     anchors: np.ndarray
     costs: tuple[BoundaryCost, ...]
     region: RegionNet | None
+    whole: WholeNet | None
 
     def start(self, anchors: np.ndarray, rotation: np.ndarray) -> Mesh:
         """The mean shape laid on the detected `anchors`, and drawn a little towards its usual size and `rotation`."""
@@ -64,11 +68,14 @@ def train_structure(
     cost: CostTrainer,
     refines: bool,
 ) -> StructureModel:
-    region, costs = context.workers.together(
-        lambda: train_region(examples, regions, context) if refines else None, lambda: cost(examples, context)
+    step = float(np.median([surface_step(e.mesh, context.voxel) for e in examples]))
+    whole, region, costs = context.workers.together(
+        lambda: train_whole(examples, regions, step, context) if refines else None,
+        lambda: train_region(examples, regions, step, context) if refines else None,
+        lambda: cost(examples, context),
     )
     shape = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples])
-    return StructureModel(shape, anchors, tuple(costs), region)
+    return StructureModel(shape, anchors, tuple(costs), region, whole)
 
 
 def segment(
@@ -89,6 +96,10 @@ def segment(
                 surfaces[label] = Surface(mesh, _settledness(scan, mesh, rotation, model.costs[-1]))
                 continue
             voted = model.region.chances(scan, mesh, rotation)
+            if model.whole is not None:
+                second = model.whole.chances(scan, mesh, rotation)
+                first = resample(voted, second.grid, outside=0).array
+                voted = Volume(first + _SAY_OF_THE_WHOLE * (second.array - first), second.grid)
             fitted[label] = mesh, (covered := rasterise(mesh, voted.grid))
             prior = ndimage.gaussian_filter(covered.astype(np.float32), 0.8, mode="nearest")
             chances[label] = Volume(voted.array + _SAY_OF_THE_FIT * (prior - voted.array), voted.grid)
