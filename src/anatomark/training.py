@@ -155,7 +155,7 @@ def run_training(
     )
     trials = tuple(sorted((trial for part in rehearsed for trial in part), key=lambda trial: trial.case))
     reaches = np.array([net.reach for net in pipeline.landmarks.nets[:named]])
-    calibration = Calibration.fit(trials, labels, reaches / 2, prepared.annotations.missing.any(axis=0))
+    calibration = Calibration.fit(trials, labels, reaches / 2, prepared.annotations.missing.sum(axis=0) > 0)
     settings = {
         "cases": len(data.cases),
         "detector": _name(detector),

@@ -90,7 +90,7 @@ class Locator:
             axes = np.swapaxes(votes[:, 1:] - centres[:, None], 1, 2)
             centres, frames = votes[:, 0], nearest_rotation(axes)
         surest = frames[np.argsort(errors[:, 1:].mean(axis=1), kind="stable")]
-        distinct = []
+        distinct: list[np.ndarray] = []
         while len(surest) and len(distinct) < _HYPOTHESES:
             alike = rotation_angle(surest[0].T @ surest) < 30
             distinct.append(nearest_rotation(surest[alike][:20].sum(axis=0)))
@@ -146,6 +146,6 @@ def train_locator(
 
 def _lattice(grid: Grid, spacing: float) -> np.ndarray:
     """Points about `spacing` mm apart, spread evenly over the field of view."""
-    sides = grid.shape * grid.spacing
+    sides = grid.spacing * grid.shape
     counts = np.maximum(np.round(sides / max(spacing, (np.prod(sides) / _MOST_PROBES) ** (1 / 3))), 2).astype(int)
     return grid.to_world((np.indices(counts).reshape(3, -1).T + 0.5) / counts * grid.shape - 0.5)

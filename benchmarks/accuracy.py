@@ -1,0 +1,147 @@
+"""Cross-validated accuracy after each stage of the pipeline, and a learning curve.
+
+    python benchmarks/accuracy.py COHORT/train [--papers]
+    python benchmarks/accuracy.py COHORT/train --curve 5 10 20 --test COHORT/test [--effort 0.25]
+
+Each fold trains one default model, whose stages are then read off or swapped one at a time. `--papers` also trains the
+published detectors and costs, and the dictionary cost, on each fold.
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from anatomark.evaluation import evaluate
+from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
+from anatomark.geometry import Scan
+from anatomark.geometry.raster import paint
+from anatomark.io.dataset import open_dataset
+from anatomark.methods import COSTS, DETECTORS
+from anatomark.shapes.membrane import folded_faces
+from anatomark.training import folds, run_training
+
+FOLDS = 3
+
+
+def landmark_variants(training, papers):
+    own, prepared = training.model.pipeline.landmarks, training.prepared
+    variants = {"+ learned detector, joint choice": replace(own, refines=False), "+ refinement": own}
+    for name in ("baseline", "ensemble") if papers else ():
+        detector = DETECTORS[name](list(prepared.examples.values()), prepared.context)
+        variants[f"`{name}` detector, joint choice"] = replace(own, detector=detector, refines=False)
+        variants[f"`{name}` detector, refined"] = replace(own, detector=detector)
+    return variants
+
+
+def shape_variants(training, papers):
+    own, prepared = training.model.pipeline, training.prepared
+
+    def changed(**fields):
+        return replace(own, structures=tuple(replace(model, **fields) for model in own.structures))
+
+    variants = {
+        "+ shape fit, `learned` cost": changed(region=None, whole=None),
+        "+ region network": changed(whole=None),
+    }
+    for name in ("pca", "jdl", "dictionary") if papers else ():
+        costs = [tuple(COSTS[name](prepared.surfaces[label], prepared.context)) for label in own.labels]
+        parts = [replace(m, costs=c, region=None, whole=None) for m, c in zip(own.structures, costs, strict=True)]
+        variants[f"shape fit, `{name}` cost"] = replace(own, structures=tuple(parts))
+    return variants
+
+
+def score_stages(case, model, landmark_models, pipelines):
+    """{stage: errors in mm}, and {stage: Dice of each structure}."""
+    scan = Scan.from_volume(case.read_image(), model.intensity, model.voxel)
+    errors, dice = {}, {}
+    if case.landmarks is not None:
+        positions = {"locator": model.pipeline.landmarks.locator.locate(scan)[0].positions}
+        positions |= {name: variant.place(scan).positions for name, variant in landmark_models.items()}
+        for name, found in positions.items():
+            misses = found[: len(case.landmarks)] - case.landmarks.positions
+            errors[name] = np.linalg.norm(misses[case.landmarks.present], axis=1)
+    if (truth := case.read_labels()) is not None:
+        placement = model.pipeline.landmarks.place(scan)
+        meshes = {"mean shape on the detected anchors": model.pipeline.starts(scan, placement)}
+        for name, pipeline in pipelines.items():
+            meshes[name] = {label: surface.mesh for label, surface in pipeline.segment(scan, placement).items()}
+        for name, found in meshes.items():
+            painted = paint(found, truth.grid, model.pipeline.touching)
+            masks = [(painted == label, truth.array == label) for label in model.structures]
+            dice[name] = [2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in masks if b.any()]
+    return errors, dice
+
+
+def cross_validate(data, papers, effort):
+    dataset = open_dataset(data)
+    errors, dice, landmarks, structures = defaultdict(list), defaultdict(list), [], []
+    flagged, folded = set(), 0
+    with tempfile.TemporaryDirectory() as root:
+        for number, part in enumerate(folds([case.group for case in dataset.cases], FOLDS)):
+            training = run_training(dataset.subset(set(range(len(dataset.cases))) - set(part)), effort=effort)
+            model, cases, workers = training.model, dataset.subset(part).cases, training.prepared.context.workers
+            landmark_models = landmark_variants(training, papers) if model.landmark_names else {}
+            pipelines = shape_variants(training, papers) if model.structures else {}
+            for scores in workers.map(lambda case: score_stages(case, model, landmark_models, pipelines), cases):  # noqa: B023
+                for table, rows in zip((errors, dice), scores, strict=True):
+                    for name, values in rows.items():
+                        table[name].extend(values)
+            for prediction in workers.map(model.predict, [case.image_path for case in cases]):
+                prediction.save(f"{root}/{number}")
+                flagged |= {prediction.case} if prediction.doubts else set()
+                folded += sum(int(folded_faces(mesh).sum()) for mesh in prediction.meshes.values())
+            evaluation, names = evaluate(data, f"{root}/{number}"), {case.name for case in cases}
+            landmarks += [score for score in evaluation.landmarks if score.case in names]
+            structures += [score for score in evaluation.structures if score.case in names]
+    for name, values in errors.items():
+        print(f"| {name} | mean {np.mean(values):.3f} mm | median {np.median(values):.3f} mm |")
+    for name, values in dice.items():
+        print(f"| {name} | Dice {np.mean(values):.4f} | worst {np.min(values):.3f} |")
+    report_default(landmarks, structures, flagged, evaluation.tolerances)
+    print(f"flagged {len(flagged)} of {len(dataset.cases)} cases; {folded} folded faces")
+
+
+def report_default(landmarks, structures, flagged, tolerances):
+    print("default:", rounded(summarise_structures(structures) | summarise_landmarks(landmarks, tolerances)))
+    if structures:
+        print("mean quality:", round(np.nanmean([score.quality for score in structures]), 4))
+        worst = sorted(structures, key=lambda score: score.dice)[: max(len(structures) // 10, 3)]
+        print("worst structures, and whether flagged:", [(round(s.dice, 3), s.case in flagged) for s in worst])
+    if names := dict.fromkeys(score.landmark for score in landmarks):
+        own = {name: [s.error for s in landmarks if s.landmark == name and np.isfinite(s.error)] for name in names}
+        print("by landmark:", rounded({name: np.mean(values) for name, values in own.items()}))
+        found = [score for score in landmarks if np.isfinite(score.error)]
+        print("mean probability of those found:", round(np.mean([score.probability for score in found]), 3))
+
+
+def learning_curve(data, test, sizes, effort):
+    dataset = open_dataset(data)
+    order = np.random.default_rng(0).permutation(len(dataset.cases))
+    for size in sizes:
+        training = run_training(dataset.subset(order[:size]), effort=effort)
+        scans = [case.image_path for case in open_dataset(test).cases]
+        with tempfile.TemporaryDirectory() as folder:
+            for prediction in training.prepared.context.workers.map(training.model.predict, scans):
+                prediction.save(folder)
+            print(size, "scans:", rounded(evaluate(test, folder).summary), flush=True)
+
+
+def rounded(figures):
+    return {name: round(float(value), 4) for name, value in figures.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("--papers", action="store_true")
+    parser.add_argument("--curve", type=int, nargs="+")
+    parser.add_argument("--test")
+    parser.add_argument("--effort", type=float, default=1.0)
+    arguments = parser.parse_args()
+    if arguments.curve:
+        learning_curve(arguments.data, arguments.test, arguments.curve, arguments.effort)
+    else:
+        cross_validate(arguments.data, arguments.papers, arguments.effort)
