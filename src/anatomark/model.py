@@ -22,8 +22,8 @@ from anatomark.shapes.model import ShapeModel
 from anatomark.workers import single_threaded
 
 _ABSENT_BELOW = 0.05  # chance of being right, below which a landmark that may be absent is reported as missing
-_DOUBTFUL_BELOW = 0.8
-_DOUBTFUL_RADIUS = 2.0  # times the usual one
+_DOUBTFUL_BELOW = 0.7
+_DOUBTFUL_RADIUS = 2.5  # times the usual one
 _NO_STRUCTURE_BELOW = 0.75  # of the usual Dice
 
 

@@ -46,6 +46,6 @@ class Pipeline:
         for tip in self.tips:
             if tip.label in surfaces:
                 n, mesh = tip.landmark, surfaces[tip.label].mesh
-                positions[n] = tip.on(mesh, placement.rotation, near=positions[n], reach=self.landmarks.nets[n].reach)
+                positions[n] = tip.on(mesh, placement.rotation)
                 errors[n] = np.hypot(errors[n], np.linalg.norm(positions[n] - placement.positions[n])) / 2
         return replace(placement, positions=positions, errors=errors)

@@ -15,10 +15,11 @@ from anatomark.learning.context import Context
 from anatomark.parts import stored
 
 _SAMPLES_IN_ALL = 8_000_000
-_SAMPLES_EACH = (250_000, 700_000)
+_SAMPLES_EACH = (300_000, 700_000)
 _SAMPLES_AN_ANCHOR = 200_000
 _CONVINCING = 0.55
 _NEUTRAL_SUPPORT = 0.5
+_UNSUPPORTED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,9 @@ class LandmarkModel:
         if guess.evidence < _CONVINCING:
             others = [self._try(scan, other) for other in self._other_locations(scan, location)]
             guess = max([guess, *(other for other in others if other.score > 0)], key=lambda g: g.score)
-        candidates, chosen, detected = guess.candidates, guess.chosen, guess.detected
-        if self.detector is not None:
+        if self.detector is None:
+            candidates, chosen, detected = self._with_strays(scan, guess)
+        else:
             candidates = self.detector.detect(scan, guess.location)
             chosen, detected = self.locator.spatial.choose(candidates, guess.location, self.locator.error, scan.grid)
         rotation = self.locator.rotation(chosen)
@@ -64,7 +66,11 @@ class LandmarkModel:
             zip(*(net.refine(scan, at, rotation) for net, at in zip(self.nets, chosen, strict=True)), strict=True),
         )
         # A landmark inferred to lie out of view must not be dragged in by probes that see something else.
-        positions = np.where((self.refines & (detected | scan.grid.contains(chosen)))[:, None], refined, chosen)
+        positions, trusted = chosen, detected | scan.grid.contains(chosen)
+        if self.refines and trusted.any():
+            # The vaguer a landmark is, the more the others say about where it lies.
+            agreed = self.locator.spatial.complete(np.where(trusted[:, None], refined, np.nan), rotation, errors / 4)
+            positions = np.where(trusted[:, None], agreed, chosen)
         return Placement(
             agreement,
             guess.evidence,
@@ -72,7 +78,7 @@ class LandmarkModel:
             rotation,
             positions,
             errors,
-            self._support(guess.candidates, positions),
+            self._support(guess.candidates if self.detector else candidates, positions),
         )
 
     def _try(self, scan: Scan, location: Location) -> "_Guess":
@@ -81,6 +87,16 @@ class LandmarkModel:
         ]
         chosen, detected = self.locator.spatial.choose(found, location, self.locator.error, scan.grid)
         return _Guess(location, found, chosen, detected, self._support(found, chosen)[scan.grid.contains(chosen)])
+
+    def _with_strays(self, scan: Scan, guess: "_Guess") -> tuple[Sequence[Candidates], np.ndarray, np.ndarray]:
+        """Choose again after a wider search for the landmarks in view that have no support where they should be."""
+        found, location = list(guess.candidates), guess.location
+        strays = np.flatnonzero(scan.grid.contains(guess.chosen))[guess.support < _UNSUPPORTED]
+        if not len(strays) or guess.evidence < _NEUTRAL_SUPPORT:
+            return found, guess.chosen, guess.detected
+        for n in strays:
+            found[n] = self.nets[n].candidates(scan, guess.chosen[n], location.rotation, far=True)
+        return found, *self.locator.spatial.choose(found, location, self.locator.error, scan.grid)
 
     def _other_locations(self, scan: Scan, location: Location) -> list[Location]:
         """Search far and wide, let each good candidate shift the whole anatomy, and keep the shifts best borne out."""

@@ -1,5 +1,6 @@
 """The default detector, and the sub-voxel refinement after any detector: one small network for each landmark."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,7 +22,7 @@ _NEAR_STEP, _FAR_STEP = 1 / 3, 1 / 2.2  # between the probes of a search, in rea
 _NEAR, _FAR = _NEAR_STEP * ball_pattern(9), _FAR_STEP * ball_pattern(17)
 _PILE_WIDTH = 0.15  # in reaches
 _EVEN_ODDS = 0.25  # the share of a usual pile at which a candidate is as likely right as wrong
-_MOST_VOTES = 400
+_MOST_VOTES = 200
 _VOTERS = np.random.default_rng(0).standard_normal((40, 3))
 _VOTERS = np.r_[_VOTERS, -_VOTERS]
 _WRONG_SIDES = Rotation.create_group("O").as_matrix()
@@ -69,13 +70,18 @@ class PointNet:
 
     def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, float]:
         """The mean vote of probes scattered around `position`, and its rough standard error in mm."""
-        for _round in range(2):
-            centres = position + 0.16 * self.reach * _VOTERS @ rotation.T
-            votes, errors, _ = self._votes(scan, centres, rotation @ _VOTER_TURNS)
-            weights = (scan.grid.contains(centres) + 1e-3) / errors**2
+        spread, errors = 0.16 * self.reach, []
+        for _round in range(3):
+            centres = position + spread * _VOTERS @ rotation.T
+            votes, doubts, _ = self._votes(scan, centres, rotation @ _VOTER_TURNS)
+            weights = (scan.grid.contains(centres) + 1e-3) / doubts**2
             weights /= weights.sum()
             position = weights @ votes
-        return position, float(np.sqrt(weights @ (np.sum((votes - position) ** 2, axis=1) + errors**2)))
+            errors.append(float(np.sqrt(weights @ (np.sum((votes - position) ** 2, axis=1) + doubts**2))))
+            if len(errors) == 2:
+                # A sharp landmark is best judged from close by, and a vague one from all of its surroundings.
+                spread = float(np.clip(3 * (errors[1] - 1.5 * scan.voxel), 0.05 * self.reach, 0.3 * self.reach))
+        return position, errors[1]
 
     def _votes(self, scan: Scan, centres: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         outputs = self.network(self.probe.read(scan, centres, frames))
@@ -94,6 +100,8 @@ class Sighting:
 
 def sightings(examples: Sequence[LandmarkExample], index: int, partner: int, mirror: np.ndarray) -> list[Sighting]:
     """What landmark `index` learns from, each as often as it should be seen. Its mirrored `partner` counts half."""
+    scans_of = Counter(e.group for e in examples)
+    examples = [e for e in examples for _ in range(2 if scans_of[e.group] <= 2 else 1)]  # no one person may dominate
     seen = [Sighting(e.scan, e.positions[index], e.rotation) for e in examples if e.present[index]]
     absent = [Sighting(e.scan, e.positions[index], e.rotation) for e in examples if e.missing[index]]
     mirrored = [
@@ -101,7 +109,7 @@ def sightings(examples: Sequence[LandmarkExample], index: int, partner: int, mir
         for e in examples
         if partner not in (-1, index) and e.present[partner]
     ]
-    return 4 * seen + 2 * mirrored + absent[: len(seen) // 2]
+    return 2 * seen + mirrored + absent[:: 1 + 4 * len(absent) // len(seen)]
 
 
 def train_point_net(
@@ -111,12 +119,12 @@ def train_point_net(
     reach = max(float(np.clip(5 * scatter, extent / 20, extent / 6)), 5 * voxel)
     # Probes see less than the reach, so that each judges by the parts near it and not by one subject's whole layout.
     ratio = reach / 4.5 / voxel
-    steps = voxel * np.geomspace(1, max(ratio, 4), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
+    steps = voxel * np.geomspace(1, max(ratio, 5.5), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
     probe = Probe((ball_pattern(5),) * len(steps), tuple(steps.tolist()), outside=-0.25)
 
     def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
         shaker, goal = Shaker(rng, sighting.scan, reach, crop=0.3), np.nan_to_num(sighting.position, nan=1e6)
-        centres = rng.normal(goal, reach * rng.choice([0.1, 0.25, 0.5, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]))
+        centres = rng.normal(goal, reach * rng.choice([0.07, 0.2, 0.47, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]))
         anywhere = (rng.random(count) < 0.14) | ~shaker.grid.contains(centres)
         centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
         frames = sighting.frame @ shaker.frames(count, 8, 0.08)
@@ -134,6 +142,6 @@ def train_point_net(
 
     network = train_network(supply_from(seen, draw, rng), loss, (64, 48), 5, samples, rng, batch=384)
     net = PointNet(probe, network, reach)
-    shown = list(dict.fromkeys(sighting for sighting in seen if np.isfinite(sighting.position[0])))[:8]
+    shown = list({id(s.scan): s for s in reversed(seen) if np.isfinite(s.position[0])}.values())[:10]
     piles = [net.piles(s.scan, s.position + reach * _NEAR @ s.frame.T, s.frame)[1].max(initial=1e-9) for s in shown]
     return replace(net, usual_pile=float(np.median(piles)))

@@ -19,7 +19,7 @@ _WAVES = 8
 _WARP = 0.15  # typical strain
 _SLIP = 0.25  # of a step
 _SPLICED = 0.6  # of the samples
-_CONTRAST = (0.12, 0.55, 0.025, 0.04, 1.0)  # standard deviations of the log gain, log bend, offset, noise and twist
+_CONTRAST = (0.12, 0.55, 0.02, 0.025, 1.0)  # standard deviations of the log gain, log bend, offset, noise and twist
 
 
 class Shaker:

@@ -118,5 +118,5 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
         _SAMPLES * context.effort,
         rng,
     )
-    stride = max(1, int((1.2 * step / mean.edge_length) ** 2))
+    stride = max(1, int((1.7 * step / mean.edge_length) ** 2))
     return BoundaryNet(probe, network, offsets, places.astype(np.float32), guides.astype(np.float32), stride)

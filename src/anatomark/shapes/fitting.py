@@ -41,4 +41,5 @@ def _choose(profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
     chances /= chances.sum(axis=1, keepdims=True)
     moves = chances @ profiles.offsets
     variances = np.maximum(chances @ profiles.offsets**2 - moves**2, 0)
-    return moves, 1 / (variances + np.ptp(profiles.offsets) ** 2 / 100)
+    searched = np.ptp(profiles.costs, axis=1) > 0
+    return moves, (searched + 1e-6) / (variances + np.ptp(profiles.offsets) ** 2 / 100)

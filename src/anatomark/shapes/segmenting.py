@@ -26,7 +26,7 @@ _SAY_OF_THE_FIT = 0.18
 _SAY_OF_THE_WHOLE = 0.6
 _INSIDE_FROM = 0.48  # just under a half, as averaging shrinks what is convex
 _ROUNDS = 3
-_AGREED = 0.935  # Dice between the fit and the labelled voxels, below which the fit starts again from them
+_AGREED = 0.925  # Dice between the fit and the labelled voxels, below which the fit starts again from them
 _THICK = 12  # voxels; thinner structures are all necks
 
 

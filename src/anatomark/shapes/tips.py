@@ -28,13 +28,11 @@ class Tip:
     softness: float
     offset: np.ndarray
 
-    def on(self, mesh: Mesh, rotation: np.ndarray, *, near: np.ndarray | None = None, reach: float = 1.0) -> np.ndarray:
-        """The tip of `mesh`. Of two lobes that reach about as far, one within `reach` mm of `near` wins."""
-        scores = mesh.vertices @ (rotation @ self.direction) / self.softness
-        if near is not None:
-            distances = np.linalg.norm(mesh.vertices - near, axis=1)
-            scores = scores - 10 * np.clip(distances / (reach / 3) - 1, 0, 1)
-        return softmax(scores) @ mesh.vertices + rotation @ self.offset
+    def on(self, mesh: Mesh, rotation: np.ndarray) -> np.ndarray:
+        heights = mesh.vertices @ (rotation @ self.direction) / self.softness
+        # Two lobes may reach about as far, and their mean would lie on neither.
+        lobe = np.linalg.norm(mesh.vertices - mesh.vertices[heights.argmax()], axis=1) < 15 * self.softness
+        return softmax(heights[lobe]) @ mesh.vertices[lobe] + rotation @ self.offset
 
 
 def find_tips(
