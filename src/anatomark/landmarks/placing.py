@@ -27,7 +27,7 @@ class Placement:
     """Every landmark's position, in or out of view, with the raw measures of doubt that calibration works on.
 
     `agreement` is that of the locator's probes. `likeness` is each landmark's support among the networks' candidates,
-    from 0 to 1, and `evidence` its mean over those in view. `errors` are rough standard errors in mm.
+    from 0 to 1, and `evidence` about its mean over those in view. `errors` are rough standard errors in mm.
     """
 
     agreement: float
@@ -52,7 +52,7 @@ class LandmarkModel:
     def place(self, scan: Scan) -> Placement:
         location, agreement = self.locator.locate(scan)
         guess = self._try(scan, location)
-        if guess.evidence < _CONVINCING:
+        if guess.mean_support < _CONVINCING:
             others = [self._try(scan, other) for other in self._other_locations(scan, location)]
             guess = max([guess, *(other for other in others if other.score > 0)], key=lambda g: g.score)
         if self.detector is None:
@@ -61,25 +61,24 @@ class LandmarkModel:
             candidates = self.detector.detect(scan, guess.location)
             chosen, detected = self.locator.spatial.choose(candidates, guess.location, self.locator.error, scan.grid)
         rotation = self.locator.rotation(chosen)
-        refined, errors = map(
-            np.array,
-            zip(*(net.refine(scan, at, rotation) for net, at in zip(self.nets, chosen, strict=True)), strict=True),
-        )
+        estimates = [net.refine(scan, at, rotation) for net, at in zip(self.nets, chosen, strict=True)]
+        refined, errors = np.array([at for at, _ in estimates]), np.array([error for _, error in estimates])
         # A landmark inferred to lie out of view must not be dragged in by probes that see something else.
         positions, trusted = chosen, detected | scan.grid.contains(chosen)
         if self.refines and trusted.any():
             # The vaguer a landmark is, the more the others say about where it lies.
             agreed = self.locator.spatial.complete(np.where(trusted[:, None], refined, np.nan), rotation, errors / 4)
             positions = np.where(trusted[:, None], agreed, chosen)
-        return Placement(
-            agreement,
-            guess.evidence,
-            candidates,
-            rotation,
-            positions,
-            errors,
-            self._support(guess.candidates if self.detector else candidates, positions),
-        )
+        evidence = max(self._evidence(scan, guess.candidates, at) for at in (guess.chosen, positions))
+        likeness = self._support(guess.candidates if self.detector else candidates, positions)
+        return Placement(agreement, evidence, candidates, rotation, positions, errors, likeness)
+
+    def _evidence(self, scan: Scan, candidates: Sequence[Candidates], positions: np.ndarray) -> float:
+        """The mean support of the landmarks in view. One at the scan's edge is hard to see, and says little."""
+        depths = scan.grid.depth(positions) / [net.reach for net in self.nets]
+        weights = np.clip(depths, 0.2, 1) * (depths >= 0)
+        total = weights @ self._support(candidates, positions) + 0.3 * _NEUTRAL_SUPPORT
+        return float(total / (weights.sum() + 0.3)) if weights.any() else 0.0
 
     def _try(self, scan: Scan, location: Location) -> "_Guess":
         found = [
@@ -92,7 +91,7 @@ class LandmarkModel:
         """Choose again after a wider search for the landmarks in view that have no support where they should be."""
         found, location = list(guess.candidates), guess.location
         strays = np.flatnonzero(scan.grid.contains(guess.chosen))[guess.support < _UNSUPPORTED]
-        if not len(strays) or guess.evidence < _NEUTRAL_SUPPORT:
+        if not len(strays) or guess.mean_support < _NEUTRAL_SUPPORT:
             return found, guess.chosen, guess.detected
         for n in strays:
             found[n] = self.nets[n].candidates(scan, guess.chosen[n], location.rotation, far=True)
@@ -129,7 +128,7 @@ class _Guess:
     support: np.ndarray
 
     @property
-    def evidence(self) -> float:
+    def mean_support(self) -> float:
         return float(self.support.mean()) if len(self.support) else 0.0
 
     @property
