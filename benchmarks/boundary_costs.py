@@ -23,7 +23,6 @@ from anatomark.geometry.transforms import Similarity, random_rotations
 from anatomark.io.dataset import open_dataset
 from anatomark.preparation import prepare
 from anatomark.shapes import dictionary_cost, regional_cost
-from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.dictionary_cost import train_jdl
 from anatomark.shapes.fitting import fit_shape
 from anatomark.shapes.model import ShapeModel
@@ -34,7 +33,7 @@ from anatomark.workers import Workers
 
 FOLDS = 3
 SCORED_VERTICES = 1500
-TRAINERS = {"pca": train_pca, "jdl": train_jdl, "dictionary": train_dictionary, "learned": train_learned}
+TRAINERS = {"pca": train_pca, "jdl": train_jdl, "dictionary": train_dictionary}
 PUBLISHED = {"jdl": (99, 90), "pca": (80, 37)}
 
 
