@@ -12,6 +12,8 @@ from anatomark.learning.network import sigmoid
 from anatomark.parts import stored
 
 _COVERAGE = 0.9
+# A few scans say little about one landmark's radius, so those of all landmarks count as this many more.
+_POOLED_SCANS = 8
 _RADIUS_IN_DEVIATIONS = 2.5  # 90% of a round 3D Gaussian lies this many standard deviations from its centre
 # As shares of the usual evidence: scans of other things lie below the first, and ordinary scans above the second.
 _FOUND, _SURE = 0.55, 0.8
@@ -85,8 +87,7 @@ class Calibration:
         factors, known = np.full(len(reaches), 2.0), ~np.ma.getmaskarray(errors)
         if known.any():
             ratios = np.ma.log((errors + 1e-9) / raw)
-            # A few scans say little about one landmark, so each is drawn towards the others.
-            own = np.exp((ratios - ratios.mean()).sum(axis=0).filled(0) / (known.sum(axis=0) + 8))
+            own = np.exp((ratios - ratios.mean()).sum(axis=0).filled(0) / (known.sum(axis=0) + _POOLED_SCANS))
             factors = own * np.quantile((errors / (raw * own)).compressed(), _COVERAGE)
         qualities = []
         for label in labels:

@@ -1,5 +1,9 @@
 """The detectors and boundary costs that can be chosen by name. Importing them also lets their models be loaded."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
+from anatomark.errors import AnatomarkError
 from anatomark.landmarks.baseline import train_baseline
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.ensemble import train_ensemble
@@ -9,6 +13,8 @@ from anatomark.shapes.dictionary_cost import train_jdl
 from anatomark.shapes.profile_cost import train_pca
 from anatomark.shapes.regional_cost import train_dictionary
 
+T = TypeVar("T")
+
 # "learned" needs no trainer of its own: the networks that refine landmarks also propose them.
 DETECTORS: dict[str, DetectorTrainer | None] = {"learned": None, "baseline": train_baseline, "ensemble": train_ensemble}
 COSTS: dict[str, CostTrainer] = {
@@ -17,3 +23,17 @@ COSTS: dict[str, CostTrainer] = {
     "jdl": train_jdl,
     "dictionary": train_dictionary,
 }
+
+
+def trainers(detector: str | DetectorTrainer, cost: str | CostTrainer) -> tuple[DetectorTrainer | None, CostTrainer]:
+    """The trainers of these names. A trainer stands for itself."""
+    return (
+        _named(detector, DETECTORS, "detector") if isinstance(detector, str) else detector,
+        _named(cost, COSTS, "cost") if isinstance(cost, str) else cost,
+    )
+
+
+def _named(name: str, known: Mapping[str, T], kind: str) -> T:
+    if name not in known:
+        raise AnatomarkError(f"there is no {kind} {name!r}; choose from {', '.join(known)}")
+    return known[name]

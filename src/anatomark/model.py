@@ -22,7 +22,9 @@ from anatomark.shapes.model import ShapeModel
 from anatomark.workers import single_threaded
 
 _ABSENT_BELOW = 0.05  # chance of being right, below which a landmark that may be absent is reported as missing
-_DOUBTFUL_BELOW = 0.7
+_DOUBTFUL_BELOW = 0.7  # a landmark's probability
+_MAY_BE_IN_VIEW = 0.3  # with a smaller chance of lying in the scan, a low probability is no cause for doubt
+_RECOGNISED, _FAMILIAR = 0.5, 0.95  # chances that the scan shows the anatomy: to report any, and to raise no doubt
 _DOUBTFUL_RADIUS = 2.5  # times the usual one
 _NO_STRUCTURE_BELOW = 0.75  # of the usual Dice
 
@@ -68,7 +70,7 @@ class Model:
             placement = self.pipeline.landmarks.place(scan)
             # In a blank scan all probes read alike, and may agree by that alone.
             recognition = self.calibration.recognition(placement) if np.ptp(scan.levels[-1].array) else 0.0
-            surfaces = self.pipeline.segment(scan, placement) if recognition >= 0.5 else {}
+            surfaces = self.pipeline.segment(scan, placement) if recognition >= _RECOGNISED else {}
             qualities = {label: recognition * self._scales[label](s.confidence) for label, s in surfaces.items()}
             surfaces = {
                 label: s
@@ -80,7 +82,8 @@ class Model:
                 volume.grid, {label: s.mesh for label, s in surfaces.items()}, qualities
             )
         in_view, right, radii = self.calibration.landmarks(placement, scan.grid)
-        present = (recognition >= 0.5) & (in_view >= 0.5) & ((right >= _ABSENT_BELOW) | ~self.calibration.may_be_absent)
+        plausible = (right >= _ABSENT_BELOW) | ~self.calibration.may_be_absent
+        present = (recognition >= _RECOGNISED) & (in_view >= 0.5) & plausible
         status = tuple(Status.PRESENT if there else Status.MISSING for there in present)
         probabilities, radii = recognition * in_view * right, np.where(present, radii, np.nan)
         return Prediction(
@@ -119,10 +122,10 @@ class Model:
         radii: np.ndarray,
         structures: dict[str, Structure],
     ) -> tuple[str, ...]:
-        if recognition < 0.5:
+        if recognition < _RECOGNISED:
             return ("not found: the scan does not look like the training scans",)
-        doubts = ["the scan is unlike the training scans"] if recognition < 0.95 else []
-        unsure = ((in_view > 0.3) & (probabilities < _DOUBTFUL_BELOW)) | (
+        doubts = ["the scan is unlike the training scans"] if recognition < _FAMILIAR else []
+        unsure = ((in_view > _MAY_BE_IN_VIEW) & (probabilities < _DOUBTFUL_BELOW)) | (
             radii > _DOUBTFUL_RADIUS * self.calibration.usual_radii
         )
         doubts += [f"landmark {self.landmark_names[n]} is uncertain" for n in np.flatnonzero(unsure)]

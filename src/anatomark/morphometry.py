@@ -19,7 +19,7 @@ from anatomark.preparation import annotate
 from anatomark.report.shapes import write_shape_report
 from anatomark.shapes.correspondence import Match
 from anatomark.shapes.model import ShapeModel
-from anatomark.training import correspondence_warnings, folds
+from anatomark.training import check_options, correspondence_warnings, folds
 from anatomark.workers import Workers, single_threaded
 
 _MOST_FOLDS = 50
@@ -73,14 +73,13 @@ def analyse_shapes(
     No scan is needed. `vertices` is roughly each mesh's vertex count. `out` must be new or empty, unless `overwrite`
     is set; even then, it must not be the folder of the data.
     """
-    if not (vertices is None or 50 <= vertices <= 200_000) or not (jobs is None or jobs > 0):
-        raise AnatomarkError("vertices must be from 50 to 200,000, and jobs at least 1")
+    check_options(vertices=vertices, jobs=jobs)
     out, dataset = Path(out), data if isinstance(data, Dataset) else open_dataset(Path(data), images_required=False)
     dataset = dataset.subset(n for n, case in enumerate(dataset.cases) if case.labels_path or case.mesh_paths)
     if len(dataset.cases) < MIN_CASES:
         raise AnatomarkError(
-            f"shapes need at least {MIN_CASES} cases with labels or meshes, and there are {len(dataset.cases)}; "
-            "put them in the data set's folder labels/"
+            f"shapes need at least {MIN_CASES} cases with labels or meshes, and the data set has {len(dataset.cases)}; "
+            "put them in its folder labels/"
         )
     _check_destination(out, dataset, overwrite)
     annotations = annotate(dataset, vertices, Workers(jobs))
@@ -92,7 +91,7 @@ def analyse_shapes(
         for label, matches in annotations.matches.items():
             meshes, cases = [match.mesh for match in matches.values()], [dataset.cases[n] for n in matches]
             model = ShapeModel.learn(meshes, [annotations.rotations[n] for n in matches])
-            aligned = np.array([Similarity.fit(model.mean.vertices, m.vertices).undo(m.vertices) for m in meshes])
+            aligned = np.array([model.aligned(mesh) for mesh in meshes])
             structures[label] = StructureShapes(
                 model,
                 {case.name: match for case, match in zip(cases, matches.values(), strict=True)},

@@ -11,7 +11,7 @@ from anatomark.parts import stored
 from anatomark.shapes.segmenting import StructureModel, Surface, segment
 from anatomark.shapes.tips import Tip
 
-_LEAST_SHARE_IN_VIEW = 0.08
+_LEAST_SHARE_IN_VIEW = 0.08  # of a structure's vertices, for it to be fitted at all
 
 
 @stored("pipeline")
@@ -20,6 +20,7 @@ class Pipeline:
     """`landmarks` places the user's landmarks, and after them the anchors of each of the `structures` in turn.
 
     `labels` are the structures' values, and `touching` the pairs of values, the lower first, that share an edge.
+    `tips` are the landmarks that are read off a surface.
     """
 
     landmarks: LandmarkModel

@@ -12,7 +12,7 @@ from anatomark.geometry.intensity import Intensity, Modality, guess_modality, su
 from anatomark.geometry.raster import bounding_box, rasterise
 from anatomark.geometry.transforms import farthest_points, nearest_rotation, procrustes, rotation_angle
 from anatomark.io.dataset import Case, Dataset
-from anatomark.io.images import read_grid
+from anatomark.io.segments import label_boxes
 from anatomark.landmarks.detector import LandmarkExample
 from anatomark.learning.context import Context
 from anatomark.shapes.correspondence import Match, Region, correspond
@@ -24,8 +24,10 @@ from anatomark.workers import Workers
 _MOST_VOXELS_A_SCAN = 40e6
 _MOST_VOXELS_IN_ALL = 2.5e9
 _SURVEYED_CASES = 24
-_TURNED_DEGREES = 40
-_MESH_AGREES = 0.98
+_TURNED_DEGREES, _TURNED_SHARE = 40, 0.15  # pose varies if more of the cases are turned further from the mean
+_MESH_AGREES = 0.98  # Dice with its mask, above which a user's own mesh is taken as it is
+_ANCHORS_IN_ALL, _FEWEST_ANCHORS, _MOST_ANCHORS = 36, 3, 6  # the last two for each structure; three fix its pose
+_LEAST_BREADTH = 0.02  # of a scan's side; landmarks nearer to one line fix no rotation
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +95,7 @@ def prepare(
     annotations = annotate(dataset, vertices, workers)
     intensity = _intensity(dataset, annotations, modality or dataset.modality, workers)
     scans = workers.map(lambda case: Scan.from_volume(case.read_image(), intensity, annotations.voxel), dataset.cases)
-    count = max(3, min(6, 36 // max(len(annotations.matches), 1)))
+    count = max(_FEWEST_ANCHORS, min(_MOST_ANCHORS, _ANCHORS_IN_ALL // max(len(annotations.matches), 1)))
     anchor_vertices, positions, missing = {}, [annotations.landmarks.copy()], [annotations.missing]
     positions[0][list(annotations.unposed)] = np.nan
     for label, matches in annotations.matches.items():
@@ -151,6 +153,7 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
 
     matches = dict(zip(regions, workers.map(match, regions), strict=True))
     contacts = [pair for _, _, pairs in read for pair in pairs]
+    # Two structures count as touching if they do in most of the cases that have both.
     touching = tuple(
         sorted({(a, b) for a, b in contacts if 2 * contacts.count((a, b)) > len(regions[a].keys() & regions[b].keys())})
     )
@@ -159,7 +162,7 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
 
 def _grid(case: Case) -> Grid:
     if case.image_path is not None:
-        return read_grid(case.image_path)
+        return case.read_grid()
     if (labels := case.read_labels()) is not None:
         return labels.grid
     if meshes := case.read_meshes():
@@ -188,8 +191,8 @@ def _structures(
     labels = case.read_labels(grid) if names else None
     if labels is not None:
         turned = labels.canonical()
-        for label, tight in enumerate(ndimage.find_objects(turned.array), 1):
-            if tight is not None and label in names:
+        for label, tight in label_boxes(turned.array).items():
+            if label in names:
                 spare = np.ceil(2 + 3 * voxel / turned.grid.spacing).astype(int)
                 part = turned.cropped(
                     tuple(slice(max(s.start - m, 0), s.stop + m) for s, m in zip(tight, spare, strict=True))
@@ -218,7 +221,7 @@ def _rotations(
     landmarks: np.ndarray, regions: Sequence[dict[int, Region]], extent: float, workers: Workers
 ) -> dict[int, np.ndarray]:
     """The anatomical axes of each case whose annotations fix them, or nothing if all lie about the same way."""
-    broad = np.array([_breadth(points[np.isfinite(points[:, 0])]) > 0.02 * extent for points in landmarks])
+    broad = np.array([_breadth(points[np.isfinite(points[:, 0])]) > _LEAST_BREADTH * extent for points in landmarks])
     if broad.all() or (not any(regions) and broad.mean() >= 0.5):
         posed = np.flatnonzero(broad).tolist()
         rotations = np.array([pose.rotation for pose in procrustes(landmarks[posed])[1]])
@@ -227,7 +230,7 @@ def _rotations(
         rotations = rotations @ nearest_rotation(rotations.sum(axis=0)).T
     else:
         return {}
-    varies = np.mean(rotation_angle(rotations) > _TURNED_DEGREES) > 0.15
+    varies = np.mean(rotation_angle(rotations) > _TURNED_DEGREES) > _TURNED_SHARE
     return dict(zip(posed, rotations, strict=True)) if varies else {}
 
 

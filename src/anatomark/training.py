@@ -2,22 +2,22 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from anatomark.calibration import Calibration, Trial
 from anatomark.errors import AnatomarkError
 from anatomark.geometry.intensity import Modality
-from anatomark.io.check import check_dataset
+from anatomark.io.check import FEWEST_EXAMPLES, check_dataset
 from anatomark.io.dataset import Dataset, open_dataset
-from anatomark.io.problems import Problem
+from anatomark.io.problems import Problem, raise_first_error
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.placing import train_landmarks
-from anatomark.methods import COSTS, DETECTORS
+from anatomark.methods import trainers
 from anatomark.model import Model
 from anatomark.pipeline import Pipeline
 from anatomark.preparation import Annotations, TrainingSet, prepare
@@ -27,15 +27,12 @@ from anatomark.shapes.segmenting import StructureModel, train_structure
 from anatomark.shapes.tips import find_tips
 from anatomark.workers import Remote, Workers
 
-T = TypeVar("T")
-
-
 MAX_LANDMARKS = 1000
-_FEWEST_EXAMPLES = 2
 _REHEARSALS = 3
 _REHEARSAL_EFFORT = 0.12
 _TRIALS_A_REHEARSAL = 16
 _FAILED_CORRESPONDENCE = 0.85  # of the median Dice between mesh and mask
+_LEAST_DICE = 0.6  # however low that median is
 
 # Called with the stage's name, and the number of its tasks that are done and that are known so far.
 Progress = Callable[[str, int, int], None]
@@ -82,14 +79,14 @@ def run_training(
 ) -> Training:
     """Check a folder (a `Dataset` is taken as checked), and train on it.
 
-    `detector` and `cost` are names from `DETECTORS` and `COSTS`, or trainers. `refine` switches the learned stages
+    `detector` and `cost` are names from `anatomark.methods`, or trainers. `refine` switches the learned stages
     that follow them; by default landmarks are always refined, and surfaces only after the "learned" cost, since the
     refinement would hide another cost's result. `vertices` is roughly each mesh's vertex count. `effort` scales the
     training time. `channel`, `frame` and `unit` are those of `open_dataset`. A `cluster` runs the pairwise
     registrations of the "ensemble" detector.
     """
-    train_detector, train_cost = _chosen(detector, DETECTORS, "detector"), _chosen(cost, COSTS, "cost")
-    _check_options(vertices, modality, effort, seed, jobs)
+    train_detector, train_cost = trainers(detector, cost)
+    check_options(vertices=vertices, modality=modality, effort=effort, seed=seed, jobs=jobs)
 
     def workers(stage: str) -> Workers:
         return Workers(jobs, (lambda done, known: progress(stage, done, known)) if progress else None, cluster)
@@ -99,9 +96,7 @@ def run_training(
         if progress:
             progress("Checking", 0, 1)
         problems = check_dataset(Path(data), channel=channel, frame=frame, unit=unit, jobs=jobs)
-        if errors := [problem for problem in problems if problem.severity == "error"]:
-            more = f" (`anatomark check` lists {len(errors) - 1} more)" if len(errors) > 1 else ""
-            raise AnatomarkError(f"{errors[0]}{more}")
+        raise_first_error(problems)
         data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit)
     if len(data.landmark_names) > MAX_LANDMARKS:
         raise AnatomarkError(
@@ -114,7 +109,7 @@ def run_training(
 
     def fit(cases: TrainingSet) -> Pipeline:
         context, surfaces = cases.context, cases.surfaces
-        # Structures share one budget, but each keeps enough to be useful.
+        # Structures share one budget, which grows slowly with their number, but each keeps a fifth of a full one.
         shared = replace(context, effort=context.effort * max(len(labels) ** -0.7, 0.2) if labels else 0)
 
         def structure(label: int) -> StructureModel:
@@ -172,6 +167,21 @@ def run_training(
     )
 
 
+def check_options(
+    *, vertices: int | None, jobs: int | None, modality: str | None = None, effort: float = 1.0, seed: int = 0
+) -> None:
+    """Refuse options of `run_training` that are out of range."""
+    for fine, rule in [
+        (vertices is None or 50 <= vertices <= 200_000, "vertices must be from 50 to 200,000"),
+        (modality in (None, "ct", "mr"), "modality must be ct or mr"),
+        (0 < effort <= 100, "effort must be above 0 and at most 100"),
+        (seed >= 0, "seed must not be negative"),
+        (jobs is None or jobs > 0, "jobs must be at least 1"),
+    ]:
+        if not fine:
+            raise AnatomarkError(rule)
+
+
 def folds(groups: Sequence[str], count: int, seed: int = 0) -> list[list[int]]:
     """The case indices of at most `count` folds of about equal size, with each group whole in one fold."""
     members: dict[str, list[int]] = {}
@@ -195,7 +205,7 @@ def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[
             f"{dataset.cases[n].name}: the mesh of {dataset.structures[label]} "
             f"fits its mask poorly (Dice {match.dice:.2f}); check the mask"
             for n, match in matches.items()
-            if match.dice < max(_FAILED_CORRESPONDENCE * usual, 0.6)
+            if match.dice < max(_FAILED_CORRESPONDENCE * usual, _LEAST_DICE)
         ]
     return lines
 
@@ -222,7 +232,7 @@ def _cases_to_keep(prepared: TrainingSet, left_out: Sequence[int]) -> list[int]:
     present = np.array([example.present for example in prepared.examples.values()])
     kept = ~np.isin(np.arange(len(present)), left_out)
     for cases in present.T:
-        kept[np.flatnonzero(cases & ~kept)[: max(_FEWEST_EXAMPLES - int((cases & kept).sum()), 0)]] = True
+        kept[np.flatnonzero(cases & ~kept)[: max(FEWEST_EXAMPLES - int((cases & kept).sum()), 0)]] = True
     return np.flatnonzero(kept).tolist()
 
 
@@ -233,28 +243,10 @@ def _check_counts(dataset: Dataset, prepared: TrainingSet) -> None:
     counts |= {dataset.structures[label]: len(found) for label, found in prepared.annotations.matches.items()}
     if not counts:
         raise AnatomarkError("no case has a landmark or a labelled voxel; annotate the scans first")
-    if rare := [name for name, count in counts.items() if count < _FEWEST_EXAMPLES]:
+    if rare := [name for name, count in counts.items() if count < FEWEST_EXAMPLES]:
         raise AnatomarkError(
-            f"{rare[0]!r} is present in fewer than {_FEWEST_EXAMPLES} cases; annotate it in more, or remove it"
+            f"{rare[0]!r} is present in fewer than {FEWEST_EXAMPLES} cases; annotate it in more, or remove it"
         )
-
-
-def _check_options(vertices: int | None, modality: str | None, effort: float, seed: int, jobs: int | None) -> None:
-    for fine, rule in [
-        (vertices is None or 50 <= vertices <= 200_000, "vertices must be from 50 to 200,000"),
-        (modality in (None, "ct", "mr"), "modality must be ct or mr"),
-        (0 < effort <= 100, "effort must be above 0 and at most 100"),
-        (seed >= 0, "seed must not be negative"),
-        (jobs is None or jobs > 0, "jobs must be at least 1"),
-    ]:
-        if not fine:
-            raise AnatomarkError(rule)
-
-
-def _chosen(choice: Any, known: Mapping[str, T], kind: str) -> T:
-    if isinstance(choice, str) and choice not in known:
-        raise AnatomarkError(f"there is no {kind} {choice!r}; choose from {', '.join(known)}")
-    return known[choice] if isinstance(choice, str) else choice
 
 
 def _name(choice: Any) -> str:

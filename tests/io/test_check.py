@@ -45,7 +45,7 @@ def assert_landmarks_give(root, severity, words, **changes):
 
 def test_a_clean_data_set_has_no_problem_and_each_scan_is_read_once(clean, monkeypatch):
     read, paths = images.read_volume, []
-    monkeypatch.setattr(images, "read_volume", lambda path: paths.append(path) or read(path))
+    monkeypatch.setattr(images, "read_volume", lambda path, **options: paths.append(path) or read(path, **options))
     assert_finds(clean)
     assert sorted(path for path in paths if path.parent.name == "images") == sorted((clean / "images").iterdir())
 
@@ -171,7 +171,7 @@ def test_other_frames_and_units_are_named(tmp_path, change, words):
 def test_names_that_differ(root):
     write_landmarks(replace(LANDMARKS, names=("snout", *list(PLACES)[1:])), root / "landmarks/case0.mrk.json")
     differing = ("error", "landmarks/case0.mrk.json", "'snout' where other cases have 'nose'")
-    assert_finds(root, differing, ("warning", ".", "'snout' are present in too few"))
+    assert_finds(root, differing, ("warning", ".", "too few cases have the landmark 'snout'"))
 
 
 def test_missing_landmarks_are_normal_and_absent_ones_are_mentioned(root):

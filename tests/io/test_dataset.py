@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import shutil
 
@@ -16,6 +17,8 @@ from anatomark.io.labels import write_labels
 from anatomark.io.landmarks import write_cohort, write_landmarks
 from anatomark.io.meshes import write_mesh
 from anatomark.io.tables import write_table
+from anatomark.preparation import annotate
+from anatomark.workers import Workers
 
 IMAGE, LABELS, LANDMARKS = phantom(0)
 TETRAHEDRON = Mesh(np.eye(4)[:, :3], np.array([[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]]))
@@ -122,6 +125,45 @@ def test_structures_may_come_from_meshes_alone(tmp_path):
     dataset = open_dataset(tmp_path, images_required=False)
     assert (dataset.structures, dataset.cases[0].image_path) == ({1: "L4/L5"}, None)
     np.testing.assert_array_equal(dataset.cases[0].read_meshes()["L4/L5"].faces, TETRAHEDRON.faces)
+
+
+def test_one_channel_of_a_4d_file_is_placed_and_prepared_like_any_scan(root):
+    whole = annotate(open_dataset(root), 100, Workers(1))
+    for path in (root / "images").iterdir():
+        scan = nibabel.load(path)
+        nibabel.save(nibabel.Nifti1Image(np.stack([0 * scan.get_fdata(), scan.get_fdata()], 3), scan.affine), path)
+    description = json.loads((root / "dataset.json").read_text())
+    (root / "dataset.json").write_text(json.dumps(description | {"channel_names": {"0": "PET", "1": "CT"}}))
+    write_table(root / "landmarks/case0.csv", "ijk", CENTRED.to_index(LANDMARKS.positions))
+    (root / "landmarks/case0.mrk.json").unlink()
+    dataset = open_dataset(root, channel="CT")
+    framed = annotate(dataset, 100, Workers(1))
+    assert framed.extent == pytest.approx(whole.extent)
+    np.testing.assert_allclose(framed.landmarks, whole.landmarks, atol=1e-3)
+    np.testing.assert_array_equal(dataset.cases[0].read_image().array, IMAGE.array)
+
+    frames = nibabel.load(path := dataset.cases[1].image_path)
+    frames = nibabel.Nifti1Image(frames.get_fdata(), frames.affine)
+    frames.set_qform(frames.affine + 10 * np.eye(4, k=3), code=1)
+    nibabel.save(frames, path)
+    with pytest.raises(AnatomarkError, match="qform and sform"):
+        dataset.cases[1].read_image()
+
+
+def test_a_corrected_export_is_not_passed_over(root):
+    export, names = root / "exports/seg.nrrd/case0.seg.nrrd", open_dataset(root).structures
+    write_labels(LabelMap(LABELS.array, CENTRED, names=names), export)
+    assert check_dataset(root) == []
+    write_labels(LabelMap(np.roll(LABELS.array, 1, axis=0), CENTRED, names=names), export)
+    os.utime(root / "labels/case0.nii.gz", (0, 0))
+    assert [(problem.severity, problem.file) for problem in check_dataset(root)] == [("error", export)]
+
+
+def test_check_stops_at_a_landmark_too_rare_for_training(root):
+    for seed, severity in ((0, "warning"), (1, "error")):
+        write_landmarks(phantom(seed)[2].select(list(PLACES)[:-1]), root / f"landmarks/case{seed}.mrk.json")
+        [rare] = [problem for problem in check_dataset(root) if "too few cases" in problem.message]
+        assert rare.severity == severity and f"the landmark {list(PLACES)[-1]!r}" in rare.message
 
 
 def test_corrected_predictions_are_training_data(root):

@@ -12,6 +12,7 @@ from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io.images import read_volume, to_sitk, write_volume
 from anatomark.io.labels import label_names, read_labels, write_labels
+from anatomark.io.segments import label_boxes
 
 GRID = random_grid(3, (12, 14, 16))
 ARRAY = np.zeros(GRID.shape, np.uint8)
@@ -186,3 +187,10 @@ def test_labels_that_cannot_be_written(tmp_path):
     with pytest.raises(AnatomarkError, match="cannot write"):
         write_labels(labels, tmp_path / "a.png")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("value", [4, 614_454_277])
+def test_each_label_gets_its_box_however_large_its_value(value):
+    array = np.where(ARRAY == 4, np.uint32(value), ARRAY)
+    assert label_boxes(array) == {1: np.s_[2:10, 2:10, 2:8], value: np.s_[3:9, 3:9, 9:14]}
+    assert label_boxes(0 * array) == {}

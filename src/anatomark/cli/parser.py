@@ -123,7 +123,7 @@ def _crossval(command: argparse.ArgumentParser) -> None:
 
 
 def _shapes(command: argparse.ArgumentParser) -> None:
-    command.add_argument("data", type=Path, metavar="DATA", help="a folder with labels/")
+    command.add_argument("data", type=Path, metavar="DATA", help="a folder with labels/ or meshes/")
     _out(command, "OUT", "the folder of meshes, tables and the report", required=True)
     _vertices(command)
     _overwrite(command, "replace earlier results")

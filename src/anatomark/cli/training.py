@@ -15,7 +15,7 @@ from anatomark.cli.data import open_checked
 from anatomark.cli.running import open_cluster
 from anatomark.cli.terminal import figure
 from anatomark.errors import AnatomarkError
-from anatomark.methods import COSTS, DETECTORS
+from anatomark.methods import COSTS, trainers
 from anatomark.training import Training, run_training
 
 _JDL_SETTINGS = {
@@ -49,9 +49,7 @@ def train(options: Namespace) -> bool:
 
 def training_options(options: Namespace) -> dict[str, Any]:
     """The options of `run_training` that decide the model."""
-    for option, name, known in (("--detector", options.detector, DETECTORS), ("--cost", options.cost, COSTS)):
-        if name not in known:
-            raise AnatomarkError(f"{option} takes one of {', '.join(known)}, not {name!r}")
+    trainers(options.detector, options.cost)  # refuses an unknown name before the data is read
     names = ("detector", "cost", "refine", "vertices", "modality", "effort", "seed")
     settings = {name: getattr(options, name) for name in names}
     if given := {name: value for name in _JDL_SETTINGS if (value := getattr(options, name)) is not None}:

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from anatomark.geometry import Grid
-from anatomark.geometry.raster import Box
-from anatomark.io.segments import bounding_box
+from anatomark.io.segments import label_boxes
 
 Measures = tuple[float, float, float, float, float]
 
@@ -21,7 +19,7 @@ def compare_labels(
     `values` gives the predicted label for each true one. Distances run between the centres of surface voxels, from each
     surface to the other, and are pooled.
     """
-    true_boxes, predicted_boxes = _boxes(truth), _boxes(predicted)
+    true_boxes, predicted_boxes = label_boxes(truth), label_boxes(predicted)
     for label, own in values.items():
         boxes = [box for box in (true_boxes.get(label), predicted_boxes.get(own or 0)) if box]
         if not boxes:
@@ -33,20 +31,6 @@ def compare_labels(
         distances = _surface_distances(a, b, grid.axes) if all(sizes) else np.array([np.nan])
         volumes = sizes[0] * grid.voxel_volume, sizes[1] * grid.voxel_volume
         yield label, (float(dice), float(distances.mean()), float(np.percentile(distances, 95)), *volumes)
-
-
-def _boxes(array: np.ndarray) -> dict[int, Box]:
-    whole = bounding_box(array)
-    if whole is None:
-        return {}
-    part = array[whole]
-    if part.max() >= 2**16:  # `find_objects` makes a list as long as the largest label
-        return dict.fromkeys(np.unique(part[part > 0]).tolist(), whole)
-    return {
-        label: tuple(slice(w.start + s.start, w.start + s.stop) for w, s in zip(whole, box[::-1], strict=True))
-        for label, box in enumerate(ndimage.find_objects(part.T), 1)
-        if box
-    }
 
 
 def _surface(mask: np.ndarray) -> np.ndarray:

@@ -13,10 +13,10 @@ from anatomark.evaluation.overlap import compare_labels
 from anatomark.evaluation.scores import Evaluation, LandmarkScore, StructureScore
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
 from anatomark.geometry import LabelMap, Landmarks, Status
-from anatomark.io import images, layouts
+from anatomark.io import layouts
 from anatomark.io.atomic import safe_name, safe_names
 from anatomark.io.dataset import Case, Dataset, open_dataset
-from anatomark.io.problems import listed
+from anatomark.io.problems import called, listed
 from anatomark.workers import Workers
 
 TOLERANCES = (0.3, 1.0, 2.0, 4.0, 10.0, 20.0)
@@ -93,7 +93,7 @@ def _score_structures(case: Case, predicted: Case | None, values: Mapping[int, i
     if predicted and found and not truth.grid.matches(found.grid):
         # A segmentation may be cropped to what it holds, so only the scan's grid, or the wider one, has room for both.
         wider = max((truth.grid, found.grid), key=lambda own: round(own.voxel_volume * np.prod(own.shape)))
-        grid = images.read_grid(case.image_path) if case.image_path and case.image_channel is None else wider
+        grid = case.read_grid() if case.image_path else wider
         truth, found = case.read_labels(grid) or truth, predicted.read_labels(grid)
     found = found or LabelMap(np.zeros(truth.grid.shape, np.uint8, order="F"), truth.grid)
     return [
@@ -119,12 +119,12 @@ def _warnings(
     truth: Dataset, predicted: Dataset, pairs: Mapping[str, Case], values: Mapping[int, int | None]
 ) -> Iterator[str]:
     for kind, lacking in {
-        "cases": [case.name for case in truth.cases if case.name not in pairs],
-        "structures": [truth.structures[value] for value, own in values.items() if own is None],
-        "landmarks": [name for name in truth.landmark_names if name not in predicted.landmark_names],
+        "case": [case.name for case in truth.cases if case.name not in pairs],
+        "structure": [truth.structures[value] for value, own in values.items() if own is None],
+        "landmark": [name for name in truth.landmark_names if name not in predicted.landmark_names],
     }.items():
         if lacking:
-            yield f"the {kind} {listed(lacking)} were not predicted, and count as failures"
+            yield f"there is no prediction for {called(kind, lacking)}, which counts as a failure"
     for value, own in values.items():
         names = truth.structures[value], predicted.structures.get(own or 0, layouts.unnamed(value))
         if names[0].casefold() != names[1].casefold() and layouts.unnamed(value) not in names:

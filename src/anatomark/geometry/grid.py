@@ -65,6 +65,12 @@ class Grid:
         return float(abs(np.linalg.det(self.axes)))
 
     @property
+    def shear(self) -> float:
+        """The largest cosine between two axes: zero if they are at right angles."""
+        directions = self.axes / self.spacing
+        return float(np.abs(directions.T @ directions - np.eye(3)).max())
+
+    @property
     def corners(self) -> np.ndarray:
         """(8, 3) outer corners of the field of view."""
         return self.to_world(np.array(list(product(*((-0.5, n - 0.5) for n in self.shape)))))

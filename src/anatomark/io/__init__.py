@@ -1,0 +1,1 @@
+"""File formats, data sets and their check, and the model file."""

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
-from anatomark.io import images, labels, limits
-from anatomark.io.blame import reading
-from anatomark.io.layouts import Modality
+from anatomark.geometry.intensity import Modality
+from anatomark.io import images, labels
 from anatomark.io.meshes import read_mesh
 
 
@@ -31,20 +30,11 @@ class Case:
     image_channel: int | None = None
 
     def read_image(self) -> Volume:
-        if self.image_path is None:
-            raise AnatomarkError(f"the case {self.name!r} has no scan; put it in the data set's folder images/")
-        if self.image_channel is None or images.format_of(self.image_path) != "nifti":
-            return images.read_volume(self.image_path)
-        import nibabel
+        return images.read_volume(self._scan_path(), channel=self.image_channel)
 
-        with reading(self.image_path):
-            frames = nibabel.Nifti1Image.from_filename(self.image_path)
-            limits.check_voxels(frames.shape)
-            if len(frames.shape) != 4 or frames.shape[3] <= self.image_channel:
-                raise AnatomarkError(
-                    f"it has no channel {self.image_channel}; check --channel, or the channels that dataset.json lists"
-                )
-            return images.as_volume(frames.slicer[..., self.image_channel])
+    def read_grid(self) -> Grid:
+        """The scan's grid, from headers alone."""
+        return images.read_grid(self._scan_path(), channel=self.image_channel)
 
     def read_labels(self, grid: Grid | None = None) -> LabelMap | None:
         """The data set's structures under its values, on `grid` or else the file's own; None without a label file."""
@@ -55,6 +45,11 @@ class Case:
     def read_meshes(self) -> dict[str, Mesh]:
         """The case's own meshes by structure name; most data sets have none."""
         return {structure: read_mesh(path) for structure, path in self.mesh_paths.items()}
+
+    def _scan_path(self) -> Path:
+        if self.image_path is None:
+            raise AnatomarkError(f"the case {self.name!r} has no scan; put it in the data set's folder images/")
+        return self.image_path
 
 
 @dataclass(frozen=True, eq=False)

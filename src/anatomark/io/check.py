@@ -2,26 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
 from anatomark.errors import AnatomarkError
-from anatomark.io import layouts
+from anatomark.io import images, layouts
 from anatomark.io.check_constellations import LEAST_CASES, Constellations, reversed_pairs, sided_pairs
 from anatomark.io.check_landmarks import check_landmarks, likeliest_swap, swap_message
 from anatomark.io.check_names import gaps
 from anatomark.io.check_scans import Summary, summarise
 from anatomark.io.dataset import Survey, survey
 from anatomark.io.landmarks import read_cohort
-from anatomark.io.problems import Problem, Problems, listed
+from anatomark.io.problems import Problem, Problems, called, listed
 from anatomark.workers import Workers
 
-__all__ = ["MIN_CASES", "Problem", "check_dataset"]
+__all__ = ["FEWEST_EXAMPLES", "MIN_CASES", "Problem", "check_dataset"]
 
 MIN_CASES = 3
-
+FEWEST_EXAMPLES = 2  # of a landmark or a structure, without which training stops
 _ODD_SIZE = 8.0  # times the usual field of view
 _ODD_TISSUE = 0.5  # standard deviations of a scan's brightness
 
@@ -43,7 +45,6 @@ def check_dataset(
     problems, cases = found.problems, found.dataset.cases
     summaries = Workers(jobs).map(lambda case: summarise(case, found.points.get(case.name)), cases)
     problems.extend(problem for summary in summaries for problem in summary.problems)
-    _check_counts(found, summaries)
     _check_scans(summaries, problems)
     _check_labels(found, summaries)
     _check_structures(found, summaries)
@@ -51,6 +52,8 @@ def check_dataset(
     _check_meshes(summaries, problems)
     check_landmarks(summaries, found.points, problems)
     _check_unused_table(found)
+    _check_unused_exports(found)
+    _check_counts(found, summaries)
     return sorted(dict.fromkeys(problems), key=lambda problem: (problem.severity, problem.file))
 
 
@@ -63,26 +66,30 @@ def _check_counts(found: Survey, summaries: Sequence[Summary]) -> None:
         return
     if len({case.group for case in dataset.cases}) == 1:
         problems.warn(found.root, "all cases are in one group, so none can be held out", "correct cases.csv")
-    # Files that could not be read have their own errors, and may well hold what seems rare.
-    unread = {problem.file for problem in problems if problem.severity == "error"}
+    # Files that could not be read have their own errors, and may well hold what seems rare. Other errors,
+    # such as a misspelt name, may be why it is rare, so it is only a warning beside them.
+    faulty = {problem.file for problem in problems if problem.severity == "error"}
     landmarks = np.zeros(len(dataset.landmark_names))
     for case in dataset.cases:
-        landmarks += case.landmarks_path in unread if case.landmarks is None else case.landmarks.present
+        landmarks += case.landmarks_path in faulty if case.landmarks is None else case.landmarks.present
     structures: Counter[int] = Counter()
     for summary in summaries:
         meshed = {value for value, name in dataset.structures.items() if name in summary.topologies}
         structures.update(
-            dataset.structures.keys() if summary.case.labels_path in unread else {*(summary.centres or ()), *meshed}
+            dataset.structures.keys() if summary.case.labels_path in faulty else {*(summary.centres or ()), *meshed}
         )
     counts: dict[str, dict[str, float]] = {
-        "landmarks": dict(zip(dataset.landmark_names, landmarks.tolist(), strict=True)),
-        "structures": {name: structures[value] for value, name in dataset.structures.items()},
+        "landmark": dict(zip(dataset.landmark_names, landmarks.tolist(), strict=True)),
+        "structure": {name: structures[value] for value, name in dataset.structures.items()},
     }
     learnable = any(count >= MIN_CASES for own in counts.values() for count in own.values())
     for kind, own in counts.items():
         if rare := [name for name, count in own.items() if count < MIN_CASES]:
-            message = f"the {kind} {listed(rare)} are present in too few cases to learn"
-            problems.add(not learnable, found.root, message, f"annotate each in at least {MIN_CASES} cases")
+            # Training passes over a structure that no case has, but stops at anything else with too few examples.
+            stops = any(own[name] < FEWEST_EXAMPLES and (own[name] or kind == "landmark") for name in rare)
+            message = f"too few cases have {called(kind, rare)} to learn from"
+            mend = f"annotate each in at least {MIN_CASES} cases, or remove it"
+            problems.add((stops and not faulty) or not learnable, found.root, message, mend)
 
 
 def _check_scans(summaries: Sequence[Summary], problems: Problems) -> None:
@@ -135,7 +142,7 @@ def _check_structures(found: Survey, summaries: Sequence[Summary]) -> None:
     uses = dict(zip(names, has.sum(axis=0), strict=True))
     for gap in gaps(has, names):
         if gap.rare and gap.renamed and all(uses[name] < MIN_CASES for name in gap.rare):
-            message = f"it has the structures {listed(gap.rare)} where other cases have {listed(gap.lacking)}"
+            message = f"it has {called('structure', gap.rare)} where other cases have {listed(gap.lacking)}"
             found.problems.error(labelled[gap.case][1], message, "use the same names and values in every case")
     cohort, sided = Constellations(points), sided_pairs(names)
     # Up to three centres have no arrangement to speak of, which leaves their directions.
@@ -200,3 +207,18 @@ def _check_unused_table(found: Survey) -> None:
     if differing:
         message = f"it is not used, and differs from the files in landmarks/ for {listed(differing)}"
         found.problems.warn(table, message, "make corrections in landmarks/, or remove that folder to use the table")
+
+
+def _check_unused_exports(found: Survey) -> None:
+    """So would those made in a prediction's .seg.nrrd, which is the file that is best opened in 3D Slicer."""
+    for case in found.dataset.cases:
+        if (path := case.labels_path) is None:
+            continue
+        export = found.root / "exports/seg.nrrd" / f"{images.case_name(path)}.seg.nrrd"
+        with suppress(AnatomarkError):  # labels that cannot be read have their own error
+            if export.is_file() and (used := case.read_labels()):
+                exported = replace(case, labels_path=export).read_labels(used.grid)
+                if exported and not np.array_equal(exported.array, used.array):
+                    message = f"it is not used, and differs from labels/{path.name}"
+                    mend = "if it holds your corrections, move it to labels/ in place of that file, or else delete it"
+                    found.problems.add(export.stat().st_mtime > path.stat().st_mtime, export, message, mend)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from anatomark.geometry import Grid, Landmarks
-from anatomark.io.landmarks.points import RAS_TO_LPS, PointList
+from anatomark.io.landmarks.points import PointList
+from anatomark.io.voxels import RAS_SIGNS
 
 STATED = "as stated"
 OTHER_FRAME = "other frame"
@@ -25,10 +26,10 @@ def readings(landmarks: Landmarks, points: PointList, grid: Grid) -> dict[str, n
     if not present.any():
         return {}
     if points.frame == "voxel":
-        others = {"LPS mm": points.numbers, "RAS mm": points.numbers * RAS_TO_LPS}
+        others = {"LPS mm": points.numbers, "RAS mm": points.numbers * RAS_SIGNS}
         others["voxel indices in the order k, j, i"] = grid.to_world(points.numbers[:, ::-1])
     else:
-        others = {OTHER_FRAME: positions * RAS_TO_LPS, VOXELS: grid.to_world(points.numbers)}
+        others = {OTHER_FRAME: positions * RAS_SIGNS, VOXELS: grid.to_world(points.numbers)}
         spread, diagonal = (np.linalg.norm(np.ptp(part, axis=0)) for part in (positions[present], grid.corners))
         for factor in _FACTORS:
             if factor * spread > _LEAST_SPREAD * diagonal:

@@ -20,9 +20,10 @@ from anatomark.io.check_constellations import (
 )
 from anatomark.io.check_names import gaps
 from anatomark.io.check_scans import Summary
-from anatomark.io.landmarks.files import landmark_case
+from anatomark.io.landmarks.files import which_case
 from anatomark.io.landmarks.points import PointList
-from anatomark.io.problems import Problems, listed
+from anatomark.io.problems import Problems, called, listed
+from anatomark.io.voxels import RAS_SIGNS
 
 _NEAR_EDGE = 1.0  # voxels
 _STRAY = 10.0  # usual errors
@@ -38,9 +39,7 @@ class _Annotated:
         self.path: Path = summary.case.landmarks_path
 
     def report(self, certain: bool, message: str, mend: str) -> None:
-        name = self.summary.case.name
-        where = "" if landmark_case(self.path) == name else f"in the case {name!r}, "
-        self.problems.add(certain, self.path, where + message, mend)
+        self.problems.add(certain, self.path, which_case(self.path, self.summary.case.name) + message, mend)
 
     def unlike(self, reading: str, usual_look: np.ndarray) -> float:
         """How far the brightness at the landmarks is from the usual, summed; zero without a scan."""
@@ -70,7 +69,7 @@ def _check_names(cases: list[_Annotated]) -> None:
     mend = "use the same names in every case"
     for gap in gaps(has, cases[0].landmarks.names):
         if gap.rare:
-            message = f"it has the names {listed(gap.rare)} where other cases have {listed(gap.lacking)}"
+            message = f"it has {called('name', gap.rare)} where other cases have {listed(gap.lacking)}"
             cases[gap.case].report(gap.renamed, message, mend)
         else:
             message = f"it leaves out {listed(gap.lacking)}, so nothing is learnt about that from this case"
@@ -193,14 +192,14 @@ def likeliest_swap(
 
 def swap_message(names: Sequence[str], pairs: Sequence[tuple[int, int]]) -> str:
     shown = ", ".join(f"{names[one]!r} with {names[other]!r}" for one, other in pairs[:5])
-    more = f" and {len(pairs) - 5} more pairs" if len(pairs) > 5 else ""
+    more = f" and {len(pairs) - 5} more" if len(pairs) > 5 else ""
     return f"compared with the other cases it seems to swap {shown}{more}, as in a left-right swap"
 
 
 def _in_other_frame(case: _Annotated, cohort: Constellations, usual_look: np.ndarray) -> bool:
     """RAS for LPS turns points half way round an axis through the origin, which may leave them inside the scan."""
     summary = case.summary
-    turned = summary.readings.get(frames.OTHER_FRAME) if summary.grid else case.landmarks.positions * [-1, -1, 1]
+    turned = summary.readings.get(frames.OTHER_FRAME) if summary.grid else case.landmarks.positions * RAS_SIGNS
     if turned is None:
         return False
     looks = [summary.looks.get(reading, np.nan * usual_look) for reading in (frames.STATED, frames.OTHER_FRAME)]

@@ -12,7 +12,7 @@ from anatomark.io.check_frames import STATED, readings
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.meshes import read_mesh
 from anatomark.io.problems import Problems
-from anatomark.io.voxels import slabs
+from anatomark.io.voxels import RAS_SIGNS, slabs
 
 _NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1).T - 1
 _SAMPLES = 32  # along each axis, for the scan's usual brightness
@@ -60,7 +60,7 @@ def summarise(case: Case, points: PointList | None) -> Summary:
             mesh = read_mesh(path)
             summary.topologies[structure] = len(mesh.vertices), hashlib.sha256(mesh.faces.tobytes()).digest()
             if summary.grid and not summary.grid.contains(mesh.vertices).any():
-                turned = summary.grid.contains(mesh.vertices * [-1, -1, 1]).mean() > 0.5
+                turned = summary.grid.contains(mesh.vertices * RAS_SIGNS).mean() > 0.5
                 mend = "read as RAS it would fit: save it as LPS" if turned else "check that it is this scan's"
                 summary.problems.error(path, "the mesh lies outside its scan", mend)
     return summary
@@ -83,7 +83,9 @@ def _look_at_scan(summary: Summary, image: Volume, points: PointList | None) -> 
         sums[2][slab] = lines.sum(axis=0)
     if broken:
         summary.problems.error(
-            path, f"{broken:,} of its voxels are NaN or infinite", "set them to the background value"
+            path,
+            f"{broken:,} of its voxels {'is' if broken == 1 else 'are'} NaN or infinite",
+            "set them to the background value",
         )
     elif low == high:
         summary.problems.error(path, f"all of its voxels are {low:g}", "export the scan again")

@@ -9,7 +9,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from anatomark.errors import AnatomarkError
-from anatomark.geometry import Landmarks
+from anatomark.geometry import Grid, Landmarks
 from anatomark.io import annotations, images, layouts
 from anatomark.io.atomic import safe_names
 from anatomark.io.blame import reading
@@ -19,7 +19,7 @@ from anatomark.io.landmarks import files
 from anatomark.io.landmarks.matching import match_names
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.meshes import MESH_SUFFIXES
-from anatomark.io.problems import Problem, Problems
+from anatomark.io.problems import Problem, Problems, raise_first_error
 from anatomark.io.tables import parse_json, read_text
 
 __all__ = ["Case", "Dataset", "open_dataset"]
@@ -59,9 +59,7 @@ def open_dataset(
     their own. Without `images_required`, the cases are those that have annotations, with or without a scan.
     """
     found = survey(Path(path), channel=channel, frame=frame, unit=unit, images_required=images_required)
-    if errors := [problem for problem in found.problems if problem.severity == "error"]:
-        more = f" (`anatomark check` lists {len(errors) - 1} more)" if len(errors) > 1 else ""
-        raise AnatomarkError(f"{errors[0]}{more}")
+    raise_first_error(found.problems)
     return found.dataset
 
 
@@ -110,13 +108,20 @@ def survey(
     elif images_required and scans and any(sources):
         _pair(scans, sources, unreadable, problems)
 
-    structures = description.structures or _predicted_structures(root, problems) if labels or meshes else {}
+    structures = (description.structures or _predicted_structures(root, problems)) if labels or meshes else {}
     structures = structures or annotations.find_structures(labels.values(), problems)
     mesh_paths = {case: _meshes_by_structure(folder, structures, problems) for case, folder in meshes.items()}
     if not structures:
         structures = dict(enumerate(sorted({name for paths in mesh_paths.values() for name in paths}), 1))
     points = {case: points[case] for case in names if case in points}
-    landmark_names, landmarks, ordered = _landmarks(points, labels | scans, frame, unit, problems)
+    scan_channel = chosen if in_frames else None
+
+    def grid_of(case: str) -> Grid | None:
+        if case in scans:
+            return images.read_grid(scans[case], channel=scan_channel)
+        return images.read_grid(labels[case]) if case in labels else None
+
+    landmark_names, landmarks, ordered = _landmarks(points, grid_of, frame, unit, problems)
     groups = {}
     if path := layouts.part(root, "cases.csv"):
         with problems.catching(path):
@@ -131,7 +136,7 @@ def survey(
             points[name][0] if name in points else None,
             mesh_paths.get(name, {}),
             structures,
-            chosen if in_frames else None,
+            scan_channel,
         )
         for name in names
     )
@@ -203,12 +208,16 @@ def _nnlandmark_points(
 
 
 def _landmarks(
-    found: annotations.Found, volumes: Mapping[str, Path], frame: str | None, unit: str | None, problems: Problems
+    found: annotations.Found,
+    grid_of: Callable[[str], Grid | None],
+    frame: str | None,
+    unit: str | None,
+    problems: Problems,
 ) -> tuple[tuple[str, ...], dict[str, Landmarks], dict[str, PointList]]:
     matching = match_names({case: points.names for case, (_, points) in found.items()})
     landmarks, ordered = {}, {}
     for case, (path, points) in found.items():
-        where = "" if files.landmark_case(path) == case else f"in the case {case!r}, "
+        where = files.which_case(path, case)
         if case in matching.refused:
             problems.error(path, where + matching.refused[case][0], matching.refused[case][1])
             continue
@@ -216,7 +225,7 @@ def _landmarks(
             message = f"{where}its landmarks are matched by order, but their numbers skip or run backwards"
             problems.warn(path, message, "check their order, or name them")
         with problems.catching(path):
-            grid = images.read_grid(volumes[case]) if points.needs_image(frame) and case in volumes else None
+            grid = grid_of(case) if points.needs_image(frame) else None
             landmarks[case] = matching.apply(case, points.to_landmarks(grid, frame, unit))
             ordered[case] = matching.arrange(case, points.stating(frame, unit))
     return matching.names, landmarks, ordered

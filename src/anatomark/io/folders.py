@@ -4,11 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-_BARE_DICOM_STARTS = (
-    b"\x08\0\0\0",
-    b"\x08\0\x05\0",
-    b"\x08\0\x08\0",
-)  # the usual first tags where there is no preamble
+# The usual first tags where there is no preamble.
+_BARE_DICOM_STARTS = (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0")
 
 
 def visible(folder: Path) -> list[Path]:

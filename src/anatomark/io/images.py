@@ -21,23 +21,24 @@ _CASE_SUFFIXES = (*_SEGMENTATION_SUFFIXES, *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 
-def read_volume(path: str | Path, *, series: str | int | None = None) -> Volume:
+def read_volume(path: str | Path, *, series: str | int | None = None, channel: int | None = None) -> Volume:
     """The scan in a NIfTI, NRRD, MetaImage or DICOM file, or in a DICOM folder, placed in LPS mm.
 
-    `series` chooses among several DICOM series, by number, description or UID.
+    `series` chooses among several DICOM series, by number, description or UID, and `channel` among the frames of a
+    4D NIfTI file, from 0.
     """
     path = Path(path)
     with reading(path):
-        name = format_of(path)
-        return _module(name).read_volume(path, series) if name == "dicom" else _module(name).read_volume(path)
+        module, choice = _reader(path, series, channel)
+        return module.read_volume(path, *choice)
 
 
-def read_grid(path: str | Path, *, series: str | int | None = None) -> Grid:
+def read_grid(path: str | Path, *, series: str | int | None = None, channel: int | None = None) -> Grid:
     """The grid of `read_volume(path)`, from headers alone."""
     path = Path(path)
     with reading(path):
-        name = format_of(path)
-        return _module(name).read_grid(path, series) if name == "dicom" else _module(name).read_grid(path)
+        module, choice = _reader(path, series, channel)
+        return module.read_grid(path, *choice)
 
 
 def write_volume(volume: Volume, path: str | Path) -> None:
@@ -141,6 +142,13 @@ def _is_scan_of_its_own(entry: Path) -> bool:
         return ending(entry, _FORMATS) is not None and not ending(entry, _SEGMENTATION_SUFFIXES)
     except PermissionError:
         return True
+
+
+def _reader(path: Path, series: str | int | None, channel: int | None) -> tuple[Any, list[Any]]:
+    """The module that reads `path`, and whichever of the two choices its format offers."""
+    name = format_of(path)
+    choices: dict[str, list[Any]] = {"dicom": [series], "nifti": [channel], "itk": []}
+    return _module(name), choices[name]
 
 
 def _module(name: str) -> Any:

@@ -5,18 +5,17 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from anatomark.errors import AnatomarkError
+from anatomark.geometry.intensity import Modality
 from anatomark.io import images
 from anatomark.io.blame import reading
 from anatomark.io.folders import visible
 from anatomark.io.problems import Problems, listed
 from anatomark.io.tables import column_key, parse_json, parse_table, read_text
 
-Modality = Literal["ct", "mr"]
-
-_CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)
+CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)  # nnU-Net's name for one channel of a case
 _MR = re.compile(r"(?<![a-z])(mri?|mra|t1|t2|flair|adc|dwi|bssfp)", re.IGNORECASE)
 _CT = re.compile(r"(?<![a-z])(cb|micro|u)?cta?(?![a-z])", re.IGNORECASE)
 
@@ -102,7 +101,7 @@ def find_images(
 ) -> tuple[dict[str, Path], int, bool]:
     """Each case's scan, the number of the chosen channel, and whether the channels are frames of one 4D file."""
     scans = by_case(((images.case_name(path), path) for path in images.find_scans(folder)), problems)
-    split = {name: found for name in scans if (found := _CHANNEL_FILE.fullmatch(name))}
+    split = {name: found for name in scans if (found := CHANNEL_FILE.fullmatch(name))}
     # nnU-Net's CASE_0000 is a channel of CASE, unless the annotations show that it is the case's whole name.
     cases = {found[1] for found in split.values()}
     if any(name in annotated for name in split) or not (folder.name == "imagesTr" or cases & set(annotated)):

@@ -10,6 +10,7 @@ from anatomark.geometry import Mesh
 from anatomark.io import limits, mesh_formats
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
+from anatomark.io.voxels import RAS_SIGNS
 
 _FORMATS = {
     ".ply": (mesh_formats.parse_ply, mesh_formats.ply_bytes),
@@ -45,4 +46,4 @@ def read_mesh(path: str | Path) -> Mesh:
             raise AnatomarkError("it has no faces; export a surface, not points or lines")
         if not np.isfinite(vertices).all() or faces.min() < 0 or faces.max() >= len(vertices):
             raise ValueError("a face lacks a vertex, or a vertex is not a number")
-        return Mesh(vertices * [-1, -1, 1] if re.search(rb"SPACE=RAS\b", header) else vertices, faces)
+        return Mesh(vertices * RAS_SIGNS if re.search(rb"SPACE=RAS\b", header) else vertices, faces)

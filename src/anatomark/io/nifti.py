@@ -1,6 +1,8 @@
 """NIfTI-1 and NIfTI-2 files."""
 
 import gzip
+import math
+import os
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -21,17 +23,20 @@ _PLACEMENT_FIELDS = (
 )
 
 
-def read_grid(path: Path) -> Grid:
+def read_grid(path: Path, channel: int | None = None) -> Grid:
     with _open(path) as stream:
-        return _grid(_read_header(stream))
+        return _grid(_of_channel(_read_header(stream), channel))
 
 
-def read_volume(path: Path) -> Volume:
-    """The volume, with its header as `source`."""
+def read_volume(path: Path, channel: int | None = None) -> Volume:
+    """The volume, or one `channel` of a 4D file, with its header as `source`."""
     with _open(path) as stream:
-        header = _read_header(stream)
+        header = _of_channel(_read_header(stream), channel)
         grid = _grid(header)
-        return Volume(voxels.stack(grid.shape, _read_slabs(stream, header, grid.shape)), grid, header)
+        array = voxels.stack(grid.shape, _read_slabs(stream, header, grid.shape, channel or 0))
+        if channel is not None:
+            stream.seek(0, os.SEEK_END)  # past the later channels, to the checksum
+        return Volume(array, grid, header)
 
 
 def from_nibabel(image: Any) -> Volume:
@@ -78,12 +83,26 @@ def _read_header(stream: Any) -> Any:
     raise AnatomarkError("it does not start with a NIfTI header; check that its ending fits its format")
 
 
-def _read_slabs(stream: Any, header: Any, shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, float, float]]:
+def _of_channel(header: Any, channel: int | None) -> Any:
+    """`header`, changed to describe just that frame of a 4D file."""
+    if channel is not None:
+        limits.check_voxels(shape := header.get_data_shape())
+        if len(shape) != 4 or not 0 <= channel < shape[3]:
+            raise AnatomarkError(
+                f"it has no channel {channel}; check --channel, or the channels that dataset.json lists"
+            )
+        header.set_data_shape(shape[:3])
+    return header
+
+
+def _read_slabs(
+    stream: Any, header: Any, shape: tuple[int, ...], channel: int
+) -> Iterator[tuple[np.ndarray, float, float]]:
     dtype, offset = header.get_data_dtype(), max(header.get_data_offset(), header.single_vox_offset)
     voxels.check_real(dtype)
     limits.check_count(offset, limits.MAX_HEADER_BYTES, "bytes of header")
     slope, intercept = header.get_slope_inter()
-    stream.seek(offset)
+    stream.seek(offset + channel * math.prod(shape) * dtype.itemsize)
     for slab in voxels.slabs(shape):
         size = shape[0] * shape[1] * (slab.stop - slab.start) * dtype.itemsize
         if len(data := stream.read(size)) < size:
@@ -116,11 +135,9 @@ def _grid(header: Any) -> Grid:
 
 def _check_agreement(sform: Grid, qform: Grid) -> None:
     """A qform cannot shear, so it may differ from the sform by as much as that shears, and by its own rounding."""
-    directions = sform.axes / sform.spacing
-    shear = np.abs(directions.T @ directions - np.eye(3)).max()
     turn = np.abs((qform.axes - sform.axes) / sform.spacing).max()
     shift = np.abs(sform.to_index(qform.index_to_world[:3, 3])).max()
-    if turn > _QUATERNION_ERROR + 1.5 * shear or shift > 0.1:
+    if turn > _QUATERNION_ERROR + 1.5 * sform.shear or shift > 0.1:
         gap = np.linalg.norm(sform.corners - qform.corners, axis=1).max()
         raise AnatomarkError(
             f"its qform and sform place it {gap:.3g} mm apart, and programs differ in which they follow; keep the "

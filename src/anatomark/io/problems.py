@@ -1,6 +1,6 @@
 """What is wrong with a data set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +45,21 @@ class Problems(list[Problem]):
             text = str(error).removeprefix(f"{file}: ")
             message, _, mend = text.rpartition("; ")
             self.error(file, message or text, mend if message else "replace or remove it")
+
+
+def raise_first_error(problems: Iterable[Problem]) -> None:
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        more = f" (`anatomark check` lists {len(errors) - 1} more)" if len(errors) > 1 else ""
+        raise AnatomarkError(f"{errors[0]}{more}")
+
+
+def called(kind: str, names: Collection[str]) -> str:
+    """The names after their kind, in the singular or the plural.
+
+    >>> called("case", ["a"]), called("case", ["a", "b"])
+    ("the case 'a'", "the cases 'a', 'b'")
+    """
+    return f"the {kind}{'' if len(names) == 1 else 's'} {listed(names)}"
 
 
 def listed(items: Iterable[object], most: int = 5) -> str:

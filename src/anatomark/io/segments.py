@@ -55,6 +55,25 @@ def bounding_box(array: np.ndarray) -> tuple[slice, ...] | None:
     return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in used)
 
 
+def label_boxes(array: np.ndarray) -> dict[int, tuple[slice, ...]]:
+    """The smallest box around each label other than zero, by rising value."""
+    from scipy import ndimage
+
+    whole = bounding_box(array)
+    if whole is None:
+        return {}
+    part = array[whole].T
+    values: Sequence[int] = range(int(part.max()) + 1)
+    if len(values) > 2**16:  # `find_objects` makes a list as long as the largest label, and some atlases count to 10^9
+        values = [0, *sorted(count_values(part))]
+        part = np.searchsorted(values, part)
+    return {
+        value: tuple(slice(w.start + s.start, w.start + s.stop) for w, s in zip(whole, box[::-1], strict=True))
+        for value, box in zip(values[1:], ndimage.find_objects(part), strict=True)
+        if box
+    }
+
+
 def count_values(array: np.ndarray) -> Counter[int]:
     """The number of voxels of each label other than zero."""
     counts: Counter[int] = Counter()

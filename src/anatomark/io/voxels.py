@@ -9,7 +9,8 @@ import numpy as np
 from anatomark.errors import AnatomarkError
 from anatomark.io import limits
 
-RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
+RAS_SIGNS = np.array([-1.0, -1.0, 1.0])  # points times these change between RAS and LPS
+RAS_TO_LPS = np.diag([*RAS_SIGNS, 1.0])  # the same for an affine
 _SLAB_VOXELS = 2**20
 
 

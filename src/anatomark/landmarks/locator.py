@@ -23,10 +23,11 @@ from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
 from anatomark.parts import stored
 
-_BEACONS = 12
+_BEACONS = 12  # well-spread landmarks that the probes vote for; the spatial model fills in the rest
 _MOST_PROBES = 8000
-_PARTICLES = 400
-_HYPOTHESES = 4
+_PARTICLES = 400  # randomly turned probes that follow the compass
+_HYPOTHESES = 4  # orientations that are tried
+_ROUGH, _DENSE = 8, 13  # probes along the side of a typical scan
 _SAMPLES = 1_000_000
 
 
@@ -53,9 +54,12 @@ class Locator:
     def locate(self, scan: Scan) -> tuple[Location, float]:
         """The location, and the share of probes near it that agree with it."""
         if self.compass is None:
-            return self._vote(scan, np.eye(3), 13)
-        location, _ = max((self._vote(scan, r, 8) for r in self._rotations(scan, self.compass)), key=lambda v: v[1])
-        return self._vote(scan, self.rotation(self._vote(scan, self.rotation(location.positions), 8)[0].positions), 13)
+            return self._vote(scan, np.eye(3), _DENSE)
+        votes = (self._vote(scan, rotation, _ROUGH) for rotation in self._rotations(scan, self.compass))
+        location, _ = max(votes, key=lambda vote: vote[1])
+        # Each vote gives better axes for the next.
+        location, _ = self._vote(scan, self.rotation(location.positions), _ROUGH)
+        return self._vote(scan, self.rotation(location.positions), _DENSE)
 
     def rotation(self, positions: np.ndarray) -> np.ndarray:
         """The anatomy's axes, given all landmarks."""

@@ -15,11 +15,14 @@ from anatomark.learning.context import Context
 from anatomark.parts import stored
 
 _SAMPLES_IN_ALL = 8_000_000
-_SAMPLES_EACH = (300_000, 700_000)
+_SAMPLES_EACH = (300_000, 700_000)  # the least and the most for one of the user's landmarks
 _SAMPLES_AN_ANCHOR = 200_000
-_CONVINCING = 0.55
-_NEUTRAL_SUPPORT = 0.5
-_UNSUPPORTED = 0.05
+_CONVINCING = 0.55  # mean support, below which other locations are tried
+_NEUTRAL_SUPPORT = 0.5  # speaks neither for a location nor against it
+_UNSUPPORTED = 0.05  # below this, a landmark is sought further away
+_SHIFTS_A_BEACON, _OTHER_LOCATIONS = 2, 2
+_EDGE_WEIGHT = 0.2  # as evidence, of a landmark at the scan's very edge
+_PRIOR_WEIGHT = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Placement:
 @stored("landmark-model")
 @dataclass(frozen=True, eq=False)
 class LandmarkModel:
-    """Without a `detector`, the `nets` also give the candidates."""
+    """Without a `detector`, the `nets` also give the candidates. Without `refines`, the chosen ones stand."""
 
     locator: Locator
     detector: Detector | None
@@ -50,6 +53,7 @@ class LandmarkModel:
     refines: bool
 
     def place(self, scan: Scan) -> Placement:
+        """Where the networks do not bear out the locator, other locations are tried and the best is kept."""
         location, agreement = self.locator.locate(scan)
         guess = self._try(scan, location)
         if guess.mean_support < _CONVINCING:
@@ -76,9 +80,9 @@ class LandmarkModel:
     def _evidence(self, scan: Scan, candidates: Sequence[Candidates], positions: np.ndarray) -> float:
         """The mean support of the landmarks in view. One at the scan's edge is hard to see, and says little."""
         depths = scan.grid.depth(positions) / [net.reach for net in self.nets]
-        weights = np.clip(depths, 0.2, 1) * (depths >= 0)
-        total = weights @ self._support(candidates, positions) + 0.3 * _NEUTRAL_SUPPORT
-        return float(total / (weights.sum() + 0.3)) if weights.any() else 0.0
+        weights = np.clip(depths, _EDGE_WEIGHT, 1) * (depths >= 0)
+        total = weights @ self._support(candidates, positions) + _PRIOR_WEIGHT * _NEUTRAL_SUPPORT
+        return float(total / (weights.sum() + _PRIOR_WEIGHT)) if weights.any() else 0.0
 
     def _try(self, scan: Scan, location: Location) -> "_Guess":
         found = [
@@ -102,7 +106,9 @@ class LandmarkModel:
         beacons, rotation = self.locator.beacons, location.rotation
         expected = self.locator.spatial.mean @ rotation.T
         found = [self.nets[n].candidates(scan, location.positions[n], rotation, far=True) for n in beacons]
-        shifts = [at - expected[n] for n, own in zip(beacons, found, strict=True) for at in own.positions[:2]]
+        shifts = [
+            at - expected[n] for n, own in zip(beacons, found, strict=True) for at in own.positions[:_SHIFTS_A_BEACON]
+        ]
         scores = []
         for shift in shifts:
             places = expected[beacons] + shift
@@ -110,7 +116,8 @@ class LandmarkModel:
                 _likeliest_near(own, at, self.nets[n].reach) for n, own, at in zip(beacons, found, places, strict=True)
             ]
             scores.append(_score(np.array(support)[scan.grid.contains(places)]))
-        return [Location(rotation, expected + shifts[n]) for n in np.argsort(scores, kind="stable")[:-3:-1]]
+        best = np.argsort(scores, kind="stable")[::-1][:_OTHER_LOCATIONS]
+        return [Location(rotation, expected + shifts[n]) for n in best]
 
     def _support(self, candidates: Sequence[Candidates], positions: np.ndarray) -> np.ndarray:
         rows = zip(candidates, positions, self.nets, strict=True)

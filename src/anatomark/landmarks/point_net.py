@@ -24,9 +24,9 @@ _PILE_WIDTH = 0.15  # in reaches
 _EVEN_ODDS = 0.25  # the share of a usual pile at which a candidate is as likely right as wrong
 _MOST_VOTES = 200
 _VOTERS = np.random.default_rng(0).standard_normal((40, 3))
-_VOTERS = np.r_[_VOTERS, -_VOTERS]
+_VOTERS = np.r_[_VOTERS, -_VOTERS]  # in opposite pairs, so that their mean pulls nowhere
 _WRONG_SIDES = Rotation.create_group("O").as_matrix()
-_WRONG_SIDES = _WRONG_SIDES[rotation_angle(_WRONG_SIDES) > 100]
+_WRONG_SIDES = _WRONG_SIDES[rotation_angle(_WRONG_SIDES) > 100]  # a cube's turns of 120 and 180 degrees
 _VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
 
 
@@ -69,7 +69,10 @@ class PointNet:
         return positions, piles[peaks] / share_in_view
 
     def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, float]:
-        """The mean vote of probes scattered around `position`, and its rough standard error in mm."""
+        """The mean vote of probes scattered around `position`, and its rough standard error in mm.
+
+        The error is that of the second of three rounds, whose spread is the same in every scan.
+        """
         spread, errors = 0.16 * self.reach, []
         for _round in range(3):
             centres = position + spread * _VOTERS @ rotation.T

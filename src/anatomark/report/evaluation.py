@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from anatomark.evaluation import Evaluation, LandmarkScore, StructureScore
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
 from anatomark.geometry import Status
+from anatomark.io.segments import label_boxes
 from anatomark.landmarks.detector import Candidates
 from anatomark.landmarks.roc import roc_curve
 from anatomark.report.charts import cumulative_chart, line_chart
@@ -95,13 +95,11 @@ def _painted(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
     measured = defaultdict(list)
     for case in cases[:: math.ceil(len(cases) / _MOST_PAINTED_CASES) or 1]:
         meshes, truth = case.read_meshes(), truths[case.name].read_labels()
-        boxes = ndimage.find_objects(truth.array) if truth else []
+        boxes = label_boxes(truth.array) if truth else {}
         for score in scores[case.name]:
             mesh = meshes.get(evaluation.predicted.structures.get(predicted_label(score, evaluation.predicted), ""))
             if mesh and truth:
-                measured[score.structure].append(
-                    (mesh, vertex_errors(mesh, truth, score.label, boxes[score.label - 1]))
-                )
+                measured[score.structure].append((mesh, vertex_errors(mesh, truth, score.label, boxes[score.label])))
     figures, most = {}, vertices_each(len(measured))
     for name, own in measured.items():
         found = error_map(own)

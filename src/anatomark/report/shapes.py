@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.geometry.transforms import Similarity
 from anatomark.io.cases import Dataset
 from anatomark.preparation import Annotations
 from anatomark.report.charts import line_chart
@@ -26,9 +25,7 @@ def shape_sections(
     most, sections = vertices_each(len(shapes)), []
     for colour, (label, shape) in enumerate(shapes.items()):
         matches, mean = annotations.matches[label].values(), shape.mean.vertices
-        squares = sum(
-            np.sum((Similarity.fit(mean, m.mesh.vertices).undo(m.mesh.vertices) - mean) ** 2) for m in matches
-        )
+        squares = sum(np.sum((shape.aligned(match.mesh) - mean) ** 2) for match in matches)
         kept, deviations = thinned(shape.mean.faces, most)[0], shape.deviations[:_MODES_SHOWN]
         modes = [
             pack_values(mode[kept].astype(float) * size) for mode, size in zip(shape.modes, deviations, strict=False)

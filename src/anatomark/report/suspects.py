@@ -9,7 +9,6 @@ import numpy as np
 
 from anatomark.calibration import Trial
 from anatomark.geometry import Mesh, Volume
-from anatomark.geometry.transforms import Similarity
 from anatomark.io.cases import Dataset
 from anatomark.preparation import Annotations
 from anatomark.report.page import figure
@@ -85,7 +84,7 @@ def outliers(values: np.ndarray, least_ratio: float = _ODD_RATIO) -> dict[int, f
     if len(known) < _FEWEST_COMPARED:
         return {}
     middle = max(float(np.median(known)), 1e-3)
-    deviation = 1.4826 * np.median(np.abs(known - middle))
+    deviation = 1.4826 * np.median(np.abs(known - middle))  # the standard deviation, if they are Gaussian
     limit = max(middle + _ODD_DEVIATIONS * deviation, least_ratio * middle)
     return {int(n): float(values[n] / middle) for n in np.flatnonzero(values > limit)}
 
@@ -94,8 +93,7 @@ def _odd_shapes(dataset: Dataset, annotations: Annotations, shapes: Mapping[int,
     for label, shape in shapes.items():
         name, matches, mean = dataset.structures[label], annotations.matches[label], shape.mean.vertices
         cases, meshes = list(matches), [match.mesh for match in matches.values()]
-        aligned = (Similarity.fit(mean, mesh.vertices).undo(mesh.vertices) for mesh in meshes)
-        distances = np.array([np.linalg.norm(points - mean, axis=1).mean() for points in aligned])
+        distances = np.array([np.linalg.norm(shape.aligned(mesh) - mean, axis=1).mean() for mesh in meshes])
         for n, ratio in outliers(distances).items():
             reason = f"{name} has an unusual shape, {ratio:.1f} times as far from the mean as most"
             yield Suspicion(cases[n], reason, ratio, label, meshes[n])

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anatomark.errors import AnatomarkError
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Volume
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names
 from anatomark.io.labels import write_labels
@@ -106,9 +106,9 @@ def _write_structures(prediction: "Prediction", folder: Path, stem: str, formats
         for suffix in {"stl", "vtk"}.intersection(formats):
             write_mesh(mesh, folder / f"exports/{suffix}/{stem}/{names[name]}.{suffix}")
     segmentation = f"exports/seg.nrrd/{stem}.seg.nrrd"
-    if _is_sheared(image.grid):
+    if tilted := image.grid.shear > _SHEAR:
         yield f"its slices are tilted, which some programs ignore in NIfTI; open {segmentation} in 3D Slicer"
-    if "seg.nrrd" in formats or _is_sheared(image.grid):
+    if "seg.nrrd" in formats or tilted:
         write_labels(labels, folder / segmentation, like=image)
     if "dicom-seg" in formats:
         try:
@@ -144,8 +144,3 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
 
 def _short(value: float | str) -> float:
     return float(f"{value:.6g}")
-
-
-def _is_sheared(grid: Grid) -> bool:
-    directions = grid.axes / grid.spacing
-    return bool(np.abs(directions.T @ directions - np.eye(3)).max() > _SHEAR)

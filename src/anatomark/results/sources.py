@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,9 @@ from pathlib import Path
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Volume
 from anatomark.io import images, layouts
-from anatomark.io.cases import Case
 from anatomark.results.ledger import Ledger, Record
 from anatomark.results.rendering import volume_digest
 
-_CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)
 _BYTES_A_VOXEL = 10  # at the peak of reading, predicting and writing
 _DICOM_VOXELS_A_BYTE = 1.5  # for compressed slices; reading every header would double the time of reading them
 
@@ -31,9 +28,7 @@ class Source:
     frame: int | None = None
 
     def read(self) -> Volume:
-        if self.frame is not None and not self.path.is_dir():
-            return Case(self.case, self.case, self.path, image_channel=self.frame).read_image()
-        return images.read_volume(self.path, series=self.series)
+        return images.read_volume(self.path, series=self.series, channel=self.frame)
 
     @property
     def origin(self) -> str:
@@ -58,7 +53,7 @@ class Source:
         try:
             if self.path.is_dir():
                 return _BYTES_A_VOXEL * _DICOM_VOXELS_A_BYTE * sum(path.stat().st_size for path in self._files())
-            i, j, k = images.read_grid(self.path, series=self.series).shape
+            i, j, k = images.read_grid(self.path, series=self.series, channel=self.frame).shape
         except (AnatomarkError, OSError):
             return 0
         return _BYTES_A_VOXEL * i * j * k
@@ -125,7 +120,7 @@ def _possible_names(source: Source, shared_folder: Path | None) -> Iterator[str]
 def _of_channel(found: list[Source], channel: int | None) -> list[Source]:
     """nnU-Net keeps each channel in a file CASE_0000, and the Decathlon keeps all in one 4D file."""
     folder = found[0].path.parent
-    split = [(source, parts) for source in found if (parts := _CHANNEL_FILE.fullmatch(source.case))]
+    split = [(source, parts) for source in found if (parts := layouts.CHANNEL_FILE.fullmatch(source.case))]
     if len(split) < len(found) or (channel is None and folder.name not in ("imagesTr", "imagesTs")):
         return [replace(source, frame=channel) for source in found]
     channels = {int(parts[2]) for _, parts in split}

@@ -60,10 +60,13 @@ class ShapeModel:
         """The mean shape in the pose and size of `mesh`."""
         return self.mean.moved(Similarity.fit(self.mean.vertices, mesh.vertices).apply(self.mean.vertices))
 
+    def aligned(self, mesh: Mesh) -> np.ndarray:
+        """A corresponding mesh's (vertices, 3) in the pose and size of the mean."""
+        return Similarity.fit(self.mean.vertices, mesh.vertices).undo(mesh.vertices)
+
     def coefficients(self, mesh: Mesh) -> np.ndarray:
         """Where a corresponding mesh lies along each mode, unbounded."""
-        residual = Similarity.fit(self.mean.vertices, mesh.vertices).undo(mesh.vertices) - self.mean.vertices
-        return np.tensordot(self.modes, residual, 2) / self.deviations
+        return np.tensordot(self.modes, self.aligned(mesh) - self.mean.vertices, 2) / self.deviations
 
     def project(self, targets: np.ndarray, weights: np.ndarray, noise: float = 0.0) -> Mesh:
         """The allowed shape closest to `targets` (vertices, 3), each counted by its weight.

@@ -23,12 +23,15 @@ from anatomark.shapes.cost import SurfaceExample
 
 _PROBES_AT_ONCE = 2048
 _FARTHEST = 1.0  # how far the labels may spread from the fitted surface, in radii of the structure
+_CONTRADICTS = 0.3  # the share of a block that disagrees with the fit, above which its neighbours are probed too
 _SAMPLES = (1_200_000, 2_600_000)  # for small and for large surfaces
 
 
 @stored("region-net")
 @dataclass(frozen=True, eq=False)
 class RegionNet:
+    """From what `probe` reads around a cell, `network` gives the log-odds of each voxel of its `BLOCK`."""
+
     probe: Probe
     network: Network
 
@@ -65,7 +68,7 @@ class RegionNet:
             ]
             cells.append(front)
             blocks.append(sigmoid(np.concatenate([blocks[0], *logits])))
-            front = front[np.abs(blocks[-1].mean(axis=1) - inside[tuple(front.T)]) > 0.3]
+            front = front[np.abs(blocks[-1].mean(axis=1) - inside[tuple(front.T)]) > _CONTRADICTS]
         cells_probed = np.concatenate(cells)
         used = np.r_[cells_probed, np.argwhere(inside), [np.array(lattice.shape) // 2]]
         part = tuple(slice(max(a - 1, 0), b + 2) for a, b in zip(used.min(axis=0), used.max(axis=0), strict=True))

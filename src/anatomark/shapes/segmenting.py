@@ -22,18 +22,22 @@ from anatomark.shapes.region_net import RegionNet, train_region
 from anatomark.shapes.whole_net import WholeNet, train_whole
 
 _AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
-_SAY_OF_THE_FIT = 0.18
-_SAY_OF_THE_WHOLE = 0.6
+_SAY_OF_THE_FIT = 0.18  # the fitted shape's share in each voxel's chance, beside the networks'
+_SAY_OF_THE_WHOLE = 0.6  # the convolutional network's share of the two networks' say
 _INSIDE_FROM = 0.48  # just under a half, as averaging shrinks what is convex
 _ROUNDS = 3
 _AGREED = 0.925  # Dice between the fit and the labelled voxels, below which the fit starts again from them
+_CORE = 0.27  # how far above the threshold the smoothed chances of a body lie, and those of a neck do not
 _THICK = 12  # voxels; thinner structures are all necks
 
 
 @stored("structure-model")
 @dataclass(frozen=True, eq=False)
 class StructureModel:
-    """`anchors` are the vertices that are detected as landmarks, to start the fit."""
+    """`anchors` are the vertices that are detected as landmarks, to start the fit.
+
+    `region` labels the voxels around the fit, if it is refined, and `whole` adds its opinion for a small structure.
+    """
 
     shape: ShapeModel
     anchors: np.ndarray
@@ -134,7 +138,7 @@ def _decide(own: Volume, rivals: Sequence[Volume], thickness: float) -> Volume:
 
 def _without_leaks(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """`inside`, less the blobs that hang on the main body by a thin or doubtful neck."""
-    cores, count = ndimage.label(ndimage.gaussian_filter(values, 1.0) * inside > 0.27)
+    cores, count = ndimage.label(ndimage.gaussian_filter(values, 1.0) * inside > _CORE)
     sizes = np.bincount(cores.ravel())[1:]
     if count < 2 or (kept := sizes >= SMALLEST_PIECE * sizes.max()).all():
         return inside

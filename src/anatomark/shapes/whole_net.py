@@ -21,10 +21,10 @@ from anatomark.shapes.boundary_net import inner_tones
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
-_CROP = box_pattern(11, 11, 11)
+_CROP = box_pattern(11, 11, 11)  # the cells of one training step
 _LARGEST_RADIUS = 13  # in steps, so that a crop holds most of the structure
 _STEPS = 4500
-_LEAST_EFFORT = 0.35
+_LEAST_EFFORT = 0.35  # a rehearsal, or one of many structures, gets too few steps for it
 
 
 @stored("whole-net")

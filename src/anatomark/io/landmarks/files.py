@@ -6,7 +6,7 @@ from pathlib import Path
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io.blame import reading
-from anatomark.io.folders import visible
+from anatomark.io.folders import ending, visible
 from anatomark.io.images import case_name
 from anatomark.io.landmarks import imported, slicer, table, tps
 from anatomark.io.landmarks.points import PointList
@@ -19,12 +19,17 @@ VOXEL_COHORT = "all_landmarks_voxel.json"
 
 
 def landmark_suffix(path: Path) -> str | None:
-    return next((suffix for suffix in READ_SUFFIXES if path.name.lower().endswith(suffix)), None)
+    return ending(path, READ_SUFFIXES)
 
 
 def landmark_case(path: Path) -> str:
     """The case that a landmark file is named after."""
     return path.name[: len(path.name) - len(landmark_suffix(path) or "")]
+
+
+def which_case(path: Path, case: str) -> str:
+    """The start of a message about `case`, which is empty if the file's own name says it."""
+    return "" if landmark_case(path) == case else f"in the case {case!r}, "
 
 
 def landmark_files(folder: Path) -> list[Path]:

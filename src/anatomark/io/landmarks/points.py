@@ -10,10 +10,10 @@ import numpy as np
 from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks, Status
 from anatomark.io import limits
+from anatomark.io.voxels import RAS_SIGNS
 
 FARTHEST = 1e9  # in any unit; keeps later arithmetic finite
 
-RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 FRAMES = {"lps": "LPS", "ras": "RAS"} | dict.fromkeys(
     ("voxel", "voxels", "vox", "ijk", "index", "pixel", "pixels", "px"), "voxel"
 )
@@ -101,7 +101,7 @@ class PointList:
                 raise AnatomarkError("it holds voxel indices; give the scan that they index with --image")
             positions = image.to_world(self.numbers if self.axes is None else _own_indices(self, image))
         elif frame and unit:
-            positions = self.numbers * MM_PER_UNIT[unit] * (RAS_TO_LPS if frame == "RAS" else 1)
+            positions = self.numbers * MM_PER_UNIT[unit] * (RAS_SIGNS if frame == "RAS" else 1)
         else:
             unsaid = {"frame": (frame, "--frame LPS, RAS or voxel"), "unit": (unit, "--unit mm, cm, m or um")}
             options = {what: option for what, (known, option) in unsaid.items() if not known}

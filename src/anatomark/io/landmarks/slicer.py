@@ -153,9 +153,8 @@ def format_fcsv(landmarks: Landmarks, descriptions: Mapping[str, str]) -> str:
     lines.write(f"# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n# columns = {_COLUMNS}\n")
     writer = csv.writer(lines, lineterminator="\n")
     for index, (name, status) in enumerate(zip(landmarks.names, landmarks.status, strict=True)):
-        position = (
-            landmarks.positions[index].tolist() if status is Status.PRESENT else [0, 0, 0]
-        )  # Slicer needs numbers
+        # Slicer needs numbers even for a point that is not placed.
+        position = landmarks.positions[index].tolist() if status is Status.PRESENT else [0, 0, 0]
         # Slicer reads a line at a time, whatever the quotes say.
         texts = [as_text(re.sub(r"[\r\n]+", " ", text)) for text in (name, descriptions.get(name, ""))]
         writer.writerow([index + 1, *position, 0, 0, 0, 1, 1, 1, 0, *texts, "", _CODE[status], 0])

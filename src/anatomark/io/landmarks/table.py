@@ -154,7 +154,7 @@ def _text_column(table: Table, taken: set[int | None]) -> int | None:
 def _statuses(table: Table) -> Iterator[Status | None]:
     column, meanings = table.column("status", "position_status", "positionstatus"), _STATUS
     if column is None:
-        column, meanings = table.column("defined"), {**_DEFINED}
+        column, meanings = table.column("defined"), dict(_DEFINED)
     for line, row in table.rows:
         if column is not None and row[column].casefold() not in meanings:
             raise AnatomarkError(
