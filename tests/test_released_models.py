@@ -1,7 +1,7 @@
 """Models of every released format keep opening, whole, and predicting.
 
-Never remake a file in models/: a change that fails these tests needs a new format version and a migration. The
-format-1 model has one of every stored part, trained on the synthetic cohort; scan.nii.gz is one more case.
+Never remake a file in models/: a change that fails these tests needs a new format version and a migration.
+The format-1 model has one of every stored part, from the synthetic cohort; scan.nii.gz is one more case.
 """
 
 import json

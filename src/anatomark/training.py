@@ -30,7 +30,7 @@ from anatomark.workers import Remote, Workers
 MAX_LANDMARKS = 1000
 _REHEARSALS = 3
 _REHEARSAL_EFFORT = 0.12
-_TRIALS_A_REHEARSAL = 16
+_TRIALS_A_REHEARSAL = 20  # at most, spread over the fold
 _FAILED_CORRESPONDENCE = 0.85  # of the median Dice between mesh and mask
 _LEAST_DICE = 0.6  # however low that median is
 
@@ -140,7 +140,7 @@ def run_training(
     def rehearse(left_out: Sequence[int]) -> list[Trial]:
         pipeline = fit(prepared.subset(_cases_to_keep(prepared, left_out), effort * _REHEARSAL_EFFORT))
         return prepared.context.workers.map(
-            lambda n: _trial(pipeline, prepared, n, named), left_out[:_TRIALS_A_REHEARSAL]
+            lambda n: _trial(pipeline, prepared, n, named), left_out[:: -(-len(left_out) // _TRIALS_A_REHEARSAL)]
         )
 
     parts = folds([case.group for case in data.cases], _REHEARSALS, seed)
