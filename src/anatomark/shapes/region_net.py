@@ -99,7 +99,7 @@ def train_region(
         features = probe.read(example.scan, centres, frames, waves(places), tones, shaker)
         return features, sample(region.mask, centres, frames, shaker.warped(BLOCK * step), gain=1 / 255)
 
-    edges = [region.outline() for region in regions]
+    edges = (region.outline() for region in regions)  # one at a time, as each holds a whole field
     cases = [
         (e, r, edge.thinned(2 * step).points, inner_tones(e.scan, e.mesh))
         for e, r, edge in zip(examples, regions, edges, strict=True)
