@@ -19,9 +19,9 @@ from anatomark.evaluation.summary import summarise_landmarks, summarise_structur
 from anatomark.geometry import Scan
 from anatomark.geometry.raster import paint
 from anatomark.io.dataset import open_dataset
-from anatomark.methods import COSTS, DETECTORS
+from anatomark.model.methods import COSTS, DETECTORS
 from anatomark.shapes.membrane import folded_faces
-from anatomark.training import folds, run_training
+from anatomark.training.run import folds, run_training
 
 FOLDS = 3
 

@@ -22,6 +22,7 @@ from anatomark.geometry.raster import rasterise, signed_distances
 from anatomark.geometry.transforms import Similarity, random_rotations
 from anatomark.io.dataset import open_dataset
 from anatomark.preparation import prepare
+from anatomark.runtime.workers import Workers
 from anatomark.shapes import dictionary_cost, regional_cost
 from anatomark.shapes.dictionary_cost import train_jdl
 from anatomark.shapes.fitting import fit_shape
@@ -29,7 +30,6 @@ from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.profile_cost import train_pca
 from anatomark.shapes.regional_cost import train_dictionary
 from anatomark.shapes.search_line import PUBLISHED_POSITIONS, line_offsets, line_points
-from anatomark.workers import Workers
 
 FOLDS = 3
 SCORED_VERTICES = 1500

@@ -26,7 +26,7 @@ from anatomark.landmarks.categories import register_pairs
 from anatomark.landmarks.patches import landmark_patches
 from anatomark.preparation import prepare
 from anatomark.registration import PUBLISHED, jacobian_determinant, symmetric_demons, warp
-from anatomark.workers import Workers
+from anatomark.runtime.workers import Workers
 
 PAIRS_A_COHORT = {32: 8, 64: 2}
 PATCH_SHARE_OF_SCAN = 1 / 4

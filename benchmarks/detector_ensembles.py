@@ -24,7 +24,7 @@ from anatomark.landmarks.detector import Location
 from anatomark.landmarks.ensemble import train_ensemble
 from anatomark.landmarks.roc import roc_curve
 from anatomark.preparation import prepare
-from anatomark.workers import Workers
+from anatomark.runtime.workers import Workers
 
 
 def at_random(examples, landmark, context, **options):

@@ -25,10 +25,10 @@ from anatomark.geometry.mesh import unit
 from anatomark.geometry.transforms import random_rotations
 from anatomark.io.images import read_volume
 from anatomark.learning.context import Context
+from anatomark.runtime.workers import Workers
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
 from anatomark.sparse import ksvd, omp
-from anatomark.workers import Workers
 
 ATOMS, SPARSITY, SIGNALS, HELD_OUT = 500, 4, 60_000, 10_000
 SPAMS_SETTINGS = [(512, 120), (1024, 80), (2048, 40), (2048, 80), (2048, 240)]

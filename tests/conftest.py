@@ -20,7 +20,7 @@ def shared():
 @pytest.fixture(scope="session")
 def cohort(tmp_path_factory):
     """A tiny synthetic data set, with two structures and four landmarks. Copy it before changing it."""
-    from anatomark.synthetic import write_cohort
+    from anatomark.cli.synthetic import write_cohort
 
     return write_cohort(tmp_path_factory.mktemp("cohort"), 8, side=32)
 
@@ -28,7 +28,7 @@ def cohort(tmp_path_factory):
 @pytest.fixture(scope="session")
 def training(cohort):
     """One quick training on `cohort`."""
-    from anatomark.training import run_training
+    from anatomark.training.run import run_training
 
     return run_training(cohort, effort=0.1, vertices=200)
 

@@ -11,7 +11,7 @@ import pytest
 from result_files import contents
 
 from anatomark.landmarks.categories import register_pairs
-from anatomark.workers import Workers
+from anatomark.runtime.workers import Workers
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -31,7 +31,7 @@ def client(tmp_path_factory):
 
 @pytest.fixture
 def cluster(client):
-    from anatomark.cluster import Cluster
+    from anatomark.runtime.cluster import Cluster
 
     with Cluster(client.scheduler.address) as cluster:
         yield cluster

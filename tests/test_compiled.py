@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 SCRIPT = """
-from anatomark.compiled import kernel
+from anatomark.runtime.compiled import kernel
 
 @kernel
 def double(x):

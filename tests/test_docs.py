@@ -18,12 +18,12 @@ import pytest
 import anatomark
 import anatomark.cli.demo
 import anatomark.cli.training
-import anatomark.training
+import anatomark.training.run
 from anatomark.cli.parser import build_parser
+from anatomark.cli.synthetic import synthetic_case, write_cohort
 from anatomark.evaluation import crossval, evaluate
-from anatomark.parts import PARTS
-from anatomark.synthetic import synthetic_case, write_cohort
-from anatomark.training import run_training
+from anatomark.runtime.registry import PARTS
+from anatomark.training.run import run_training
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -54,7 +54,7 @@ def spared_trainings(training, monkeypatch):
         given.append(data)
         return training
 
-    for module in (anatomark.training, anatomark.cli.training, crossval):
+    for module in (anatomark.training.run, anatomark.cli.training, crossval):
         monkeypatch.setattr(module, "run_training", record)
     return given
 
@@ -107,7 +107,7 @@ def test_commands_on_other_data_parse(page):
 @pytest.fixture
 def example(demo_folder, monkeypatch):
     """Runs a program of examples/, and returns the model that it saved. Its parts are forgotten afterwards."""
-    monkeypatch.setattr(anatomark.training, "run_training", lambda data, **more: run_training(data, **more | QUICK))
+    monkeypatch.setattr(anatomark.training.run, "run_training", lambda data, **more: run_training(data, **more | QUICK))
     known = set(PARTS)
 
     def run(name):

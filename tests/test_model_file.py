@@ -9,14 +9,14 @@ import safetensors.numpy
 from shapes import phantoms
 from volume_files import damaged, refusal
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Landmarks
-from anatomark.io import model_file
 from anatomark.io.landmarks import write_landmarks
-from anatomark.methods import COSTS, DETECTORS
-from anatomark.model import load
-from anatomark.parts import PARTS
-from anatomark.training import run_training
+from anatomark.model import file as model_file
+from anatomark.model.methods import COSTS, DETECTORS
+from anatomark.model.trained import load
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import PARTS
+from anatomark.training.run import run_training
 
 QUICK = {"effort": 0.02, "vertices": 100}
 EGG = {1: phantoms.ellipsoid(0, (30, 20, 24))}

@@ -10,7 +10,7 @@ from anatomark import AnatomarkError
 from anatomark.geometry import Grid, LabelMap
 from anatomark.io.images import write_volume
 from anatomark.io.meshes import read_mesh
-from anatomark.morphometry import analyse_shapes, model_quality
+from anatomark.morphometry.analysis import analyse_shapes, model_quality
 
 LENGTHS = [8.0, 9.0, 10.0, 11.0, 12.5]
 

@@ -12,7 +12,7 @@ import pytest
 from safetensors import safe_open
 
 import anatomark
-from anatomark import synthetic
+from anatomark.cli import synthetic
 
 MODELS = Path(__file__).with_name("models")
 

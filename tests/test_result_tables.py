@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 from result_files import rows
 
-from anatomark.synthetic import synthetic_case
+from anatomark.cli.synthetic import synthetic_case
 
 
 def test_cases_with_different_numbers_of_modes_share_one_table(training, tmp_path):

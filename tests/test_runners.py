@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from anatomark.runners import Processes, WorkerDied
+from anatomark.runtime.runners import Processes, WorkerDied
 
 
 def square_or_die(folder, number):

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import ndimage
 
-from anatomark.synthetic import synthetic_case
+from anatomark.cli.synthetic import synthetic_case
 
 
 def test_annotations_lie_on_the_anatomy():

@@ -3,7 +3,6 @@ import pytest
 from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, subject, write_case
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import rotation_angle
@@ -11,9 +10,10 @@ from anatomark.io.dataset import open_dataset
 from anatomark.io.landmarks import write_landmarks
 from anatomark.io.meshes import write_mesh
 from anatomark.preparation import annotate, prepare
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 from anatomark.shapes import correspondence
-from anatomark.training import correspondence_warnings, folds, run_training
-from anatomark.workers import Workers
+from anatomark.training.run import correspondence_warnings, folds, run_training
 
 EGG = {1: ellipsoid(0, (30, 20, 24))}
 

@@ -5,7 +5,7 @@ import time
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from anatomark.workers import Workers
+from anatomark.runtime.workers import Workers
 
 
 def test_results_keep_their_order():

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydicom import uid
 from scipy.spatial.transform import Rotation
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid
+from anatomark.runtime.errors import AnatomarkError
 
 seeds = st.integers(0, 2**32 - 1)
 

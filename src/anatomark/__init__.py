@@ -8,23 +8,23 @@ result = anatomark.load("liver.anatomark").predict("scan.nii.gz")
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from anatomark.errors import AnatomarkError
-from anatomark.parts import stored
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import stored
 
 if TYPE_CHECKING:
-    from anatomark.model import Model, load
-    from anatomark.prediction import Prediction
-    from anatomark.training import run_training, train
+    from anatomark.model.prediction import Prediction
+    from anatomark.model.trained import Model, load
+    from anatomark.training.run import run_training, train
 
 __all__ = ["AnatomarkError", "Model", "Prediction", "load", "run_training", "stored", "train"]
 
 # Imported on first use, so that `anatomark --help` does not wait for NumPy and Numba.
 _HOMES = {
-    "Model": "model",
-    "load": "model",
-    "Prediction": "prediction",
-    "run_training": "training",
-    "train": "training",
+    "Model": "model.trained",
+    "load": "model.trained",
+    "Prediction": "model.prediction",
+    "run_training": "training.run",
+    "train": "training.run",
 }
 _PACKAGES = ("evaluation", "geometry", "io", "landmarks", "learning", "registration", "report", "shapes", "sparse")
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.intensity import Intensity, Modality, guess_modality, survey
 from anatomark.geometry.raster import bounding_box, rasterise
@@ -15,11 +14,12 @@ from anatomark.io.dataset import Case, Dataset
 from anatomark.io.segments import label_boxes
 from anatomark.landmarks.detector import LandmarkExample
 from anatomark.learning.context import Context
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 from anatomark.shapes.correspondence import Match, Region, correspond
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.orientation import orient
-from anatomark.workers import Workers
 
 _MOST_VOXELS_A_SCAN = 40e6
 _MOST_VOXELS_IN_ALL = 2.5e9

@@ -12,7 +12,7 @@ from anatomark.cli import training as train_command
 from anatomark.geometry import Volume
 from anatomark.io.images import case_name, read_volume, write_volume
 from anatomark.io.landmarks import read_landmarks
-from anatomark.methods import COSTS, DETECTORS
+from anatomark.model.methods import COSTS, DETECTORS
 from anatomark.results.rendering import FORMATS
 
 

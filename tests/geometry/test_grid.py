@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from volume_files import random_grid, seeds
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks, Status, Volume
 from anatomark.geometry.transforms import random_rotations
+from anatomark.runtime.errors import AnatomarkError
 
 shears = st.sampled_from([0.0, 0.4])
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from landmark_files import CENTRED, PLACES, SPACING, phantom, write_case, write_dataset
 
+from anatomark.check.constellations import sided_pairs
+from anatomark.check.dataset import check_dataset
 from anatomark.geometry import Grid, Landmarks, Mesh, Volume
 from anatomark.geometry.transforms import random_rotations
 from anatomark.io import images
-from anatomark.io.check import check_dataset
-from anatomark.io.check_constellations import sided_pairs
 from anatomark.io.images import write_volume
 from anatomark.io.landmarks import read_landmarks, write_landmarks
 from anatomark.io.meshes import write_mesh

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from landmark_files import CENTRED, PLACES, assert_same, phantom, write_case, write_dataset
 
-from anatomark.errors import AnatomarkError
+from anatomark.check.dataset import check_dataset
 from anatomark.geometry import LabelMap, Mesh, Status, Volume
-from anatomark.io.check import check_dataset
 from anatomark.io.dataset import open_dataset
 from anatomark.io.images import to_nibabel, write_volume
 from anatomark.io.labels import write_labels
@@ -18,7 +17,8 @@ from anatomark.io.landmarks import write_cohort, write_landmarks
 from anatomark.io.meshes import write_mesh
 from anatomark.io.tables import write_table
 from anatomark.preparation import annotate
-from anatomark.workers import Workers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 
 IMAGE, LABELS, LANDMARKS = phantom(0)
 TETRAHEDRON = Mesh(np.eye(4)[:, :3], np.array([[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]]))

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from volume_files import damaged, dicom_slice, random_grid, refusal, seeds, write_series
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Volume
 from anatomark.io import images, voxels
+from anatomark.runtime.errors import AnatomarkError
 
 FLIP = np.diag([-1, -1, 1, 1])
 SUFFIXES = [".nii", ".nii.gz", ".nrrd", ".mha"]

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from volume_files import damaged, random_grid, refusal, seeds, write_series
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io.images import read_volume, to_sitk, write_volume
 from anatomark.io.labels import label_names, read_labels, write_labels
 from anatomark.io.segments import label_boxes
+from anatomark.runtime.errors import AnatomarkError
 
 GRID = random_grid(3, (12, 14, 16))
 ARRAY = np.zeros(GRID.shape, np.uint8)

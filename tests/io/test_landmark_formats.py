@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from landmark_files import assert_same
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks, Status, Volume
 from anatomark.io import limits
 from anatomark.io.images import read_grid, write_volume
 from anatomark.io.landmarks import convert, read_cohort, read_landmarks, write_cohort, write_landmarks
 from anatomark.io.landmarks.matching import match_names
+from anatomark.runtime.errors import AnatomarkError
 
 PRESENT, MISSING, UNANNOTATED = Status
 GRID = Grid.from_axes((10, 20, 30), np.diag([1.0, 2.0, 3.0]), np.array([100.0, 0, 0]))

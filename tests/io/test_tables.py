@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anatomark.errors import AnatomarkError
 from anatomark.io.tables import as_text, from_text, parse_numbers, parse_table, read_text, write_table
+from anatomark.runtime.errors import AnatomarkError
 
 
 @given(st.text("=+-@' \t\ra1"))

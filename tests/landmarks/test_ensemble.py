@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Scan, Volume
 from anatomark.geometry.transforms import random_rotations
 from anatomark.landmarks.appearance import PatchModel
@@ -18,8 +17,9 @@ from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
 from anatomark.landmarks.ensemble import train_ensemble
 from anatomark.landmarks.view import SIDE, View, normalised
 from anatomark.learning.context import Context
-from anatomark.parts import PARTS
-from anatomark.workers import Workers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import PARTS
+from anatomark.runtime.workers import Workers
 
 GRID = Grid((26, 26, 26), np.diag([2.0, 2.0, 2.0, 1.0]))
 CONTEXT = Context(voxel=2.0, extent=52.0, effort=0.3, workers=Workers(1))

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from anatomark.errors import AnatomarkError
 from anatomark.landmarks.detector import Candidates
 from anatomark.landmarks.roc import roc_curve
+from anatomark.runtime.errors import AnatomarkError
 
 ORIGIN = np.zeros(3)
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from anatomark.errors import AnatomarkError
 from anatomark.registration import PUBLISHED, jacobian_determinant, symmetric_demons, warp
+from anatomark.runtime.errors import AnatomarkError
 
 INNER = (..., *[slice(5, -5)] * 3)
 both_settings = pytest.mark.parametrize("options", [{}, PUBLISHED], ids=["default", "published"])

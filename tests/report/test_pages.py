@@ -10,7 +10,7 @@ import pytest
 from anatomark import report
 from anatomark.evaluation import evaluate
 from anatomark.geometry import Landmarks
-from anatomark.morphometry import analyse_shapes
+from anatomark.morphometry.analysis import analyse_shapes
 from anatomark.report import prediction as prediction_report
 from anatomark.shapes.dictionary_cost import JointDictionaryCost
 from anatomark.sparse import Dictionary

@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 import trimesh
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.transforms import normal_frames, random_rotations
 from anatomark.learning.context import Context
-from anatomark.parts import PARTS
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import PARTS
+from anatomark.runtime.workers import Workers
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
 from anatomark.shapes.profile_cost import train_pca
 from anatomark.shapes.regional_cost import as_signals, train_dictionary
 from anatomark.sparse import omp
-from anatomark.workers import Workers
 
 TRAINERS = {"pca": train_pca, "jdl": partial(train_jdl, atoms=40), "dictionary": train_dictionary}
 # The published descriptor sees that an edge is in the box, and hardly where.

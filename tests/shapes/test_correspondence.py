@@ -5,10 +5,10 @@ from shapes.phantoms import ellipsoid, pieces_and_tunnels, subject
 
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.transforms import rotation_angle
+from anatomark.runtime.workers import Workers
 from anatomark.shapes.correspondence import Region, correspond
 from anatomark.shapes.orientation import orient
 from anatomark.shapes.outline import Outline, drawn_onto, solid
-from anatomark.workers import Workers
 
 
 def region(labels, label=1):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import random_rotations
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.shapes.descriptor import describe
 
 BOX = box_pattern(5, 5, 5)

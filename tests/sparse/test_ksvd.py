@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry.mesh import unit
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.sparse import ksvd, omp
 
 

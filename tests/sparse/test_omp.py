@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import orthogonal_mp
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry.mesh import unit
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.sparse import omp
 
 

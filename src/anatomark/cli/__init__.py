@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from anatomark.cli.parser import build_parser
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 _INTERRUPTED = 130
 _SECONDS_TO_TIDY = 1.0

@@ -3,12 +3,12 @@
 from argparse import Namespace
 from typing import Any
 
+from anatomark.check.dataset import Problem, check_dataset
 from anatomark.cli import terminal
 from anatomark.cli.terminal import counted
-from anatomark.errors import AnatomarkError
 from anatomark.io import landmarks
-from anatomark.io.check import Problem, check_dataset
 from anatomark.io.dataset import Dataset, open_dataset
+from anatomark.runtime.errors import AnatomarkError
 
 
 def check(options: Namespace) -> bool:
@@ -23,7 +23,7 @@ def check(options: Namespace) -> bool:
 
 
 def shapes(options: Namespace) -> bool:
-    from anatomark.morphometry import analyse_shapes
+    from anatomark.morphometry.analysis import analyse_shapes
 
     dataset = open_dataset(options.data, frame=options.frame, unit=options.unit, images_required=False)
     with terminal.progress() as show:

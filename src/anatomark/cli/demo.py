@@ -7,9 +7,9 @@ from anatomark.cli import terminal
 from anatomark.cli.parser import build_parser
 from anatomark.cli.predicting import predict
 from anatomark.cli.scoring import evaluate
+from anatomark.cli.synthetic import write_cohort
 from anatomark.cli.training import train
-from anatomark.errors import AnatomarkError
-from anatomark.synthetic import write_cohort
+from anatomark.runtime.errors import AnatomarkError
 
 _TRAINING_CASES, _TEST_CASES = 16, 8
 _MARK = ".anatomark-demo"

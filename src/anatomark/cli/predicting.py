@@ -4,17 +4,17 @@ from argparse import Namespace
 from pathlib import Path
 
 from anatomark import report
-from anatomark.batch import Batch
 from anatomark.cli import terminal
 from anatomark.cli.running import open_cluster
 from anatomark.cli.terminal import counted
-from anatomark.errors import AnatomarkError
-from anatomark.io.model_file import fingerprint
-from anatomark.model import load
+from anatomark.model.file import fingerprint
+from anatomark.model.trained import load
+from anatomark.results.batch import Batch
 from anatomark.results.folder import open_results
 from anatomark.results.rendering import check_formats
 from anatomark.results.sources import find_sources, name_cases
-from anatomark.runners import Processes
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.runners import Processes
 
 
 def predict(options: Namespace) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anatomark.cli import terminal
-from anatomark.runners import Runner
+from anatomark.runtime.runners import Runner
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def open_cluster(address: str | None) -> Iterator[Runner | None]:
     if address is None:
         yield None
         return
-    from anatomark.cluster import Cluster
+    from anatomark.runtime.cluster import Cluster
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its tracebacks would bury our one line
     with Cluster(address) as cluster:

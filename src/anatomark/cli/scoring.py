@@ -11,7 +11,6 @@ from anatomark import evaluation as scores
 from anatomark.cli import terminal
 from anatomark.cli.data import open_checked, reading_options
 from anatomark.cli.terminal import counted, figure
-from anatomark.errors import AnatomarkError
 from anatomark.evaluation import Evaluation
 from anatomark.evaluation.scoring import TOLERANCES
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
@@ -19,6 +18,7 @@ from anatomark.evaluation.tables import score_files, summary_json
 from anatomark.io.cases import Dataset
 from anatomark.io.tables import write_table
 from anatomark.results.folder import ResultFolder, open_results
+from anatomark.runtime.errors import AnatomarkError
 
 
 def evaluate(options: Namespace) -> bool:
@@ -34,12 +34,12 @@ def evaluate(options: Namespace) -> bool:
 
 def crossval(options: Namespace) -> bool:
     from anatomark import report
-    from anatomark.batch import Batch
     from anatomark.cli.predicting import outcome, show_notes, write_summaries
     from anatomark.cli.running import open_cluster
     from anatomark.cli.training import training_options
     from anatomark.evaluation.crossval import identity, predict_folds, split
-    from anatomark.runners import Processes
+    from anatomark.results.batch import Batch
+    from anatomark.runtime.runners import Processes
 
     settings = training_options(options)
     if options.out.resolve() == options.data.resolve():

@@ -14,9 +14,9 @@ from anatomark.cli import terminal
 from anatomark.cli.data import open_checked
 from anatomark.cli.running import open_cluster
 from anatomark.cli.terminal import figure
-from anatomark.errors import AnatomarkError
-from anatomark.methods import COSTS, trainers
-from anatomark.training import Training, run_training
+from anatomark.model.methods import COSTS, trainers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.training.run import Training, run_training
 
 _JDL_SETTINGS = {
     "box": "--box",

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.io.blame import reading
 from anatomark.io.tables import column_key, parse_numbers, parse_table, read_text
 from anatomark.landmarks.detector import Candidates
 from anatomark.results.rendering import CANDIDATE_HEADER
+from anatomark.runtime.errors import AnatomarkError
 
 
 def read_figures(path: Path, keys: tuple[str, str], titles: tuple[str, ...]) -> dict[tuple[str, ...], list[float]]:

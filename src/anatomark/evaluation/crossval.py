@@ -7,16 +7,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from anatomark.batch import Batch
-from anatomark.errors import AnatomarkError
 from anatomark.io.cases import Case, Dataset
-from anatomark.model import Model, load
+from anatomark.model.trained import Model, load
+from anatomark.results.batch import Batch
 from anatomark.results.ledger import HIDDEN
 from anatomark.results.rendering import volume_digest
 from anatomark.results.sources import Source
-from anatomark.runners import Runner, WorkerDied
-from anatomark.training import folds, run_training
-from anatomark.workers import Workers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.runners import Runner, WorkerDied
+from anatomark.runtime.workers import Workers
+from anatomark.training.run import folds, run_training
 
 
 def split(dataset: Dataset, count: int, seed: int) -> list[list[int]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.evaluation.claims import read_candidates, read_figures
 from anatomark.evaluation.overlap import compare_labels
 from anatomark.evaluation.scores import Evaluation, LandmarkScore, StructureScore
@@ -17,7 +16,8 @@ from anatomark.io import layouts
 from anatomark.io.atomic import safe_name, safe_names
 from anatomark.io.dataset import Case, Dataset, open_dataset
 from anatomark.io.problems import called, listed
-from anatomark.workers import Workers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 
 TOLERANCES = (0.3, 1.0, 2.0, 4.0, 10.0, 20.0)
 

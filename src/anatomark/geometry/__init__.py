@@ -4,6 +4,6 @@ from anatomark.geometry.grid import Grid
 from anatomark.geometry.landmarks import Landmarks, Status
 from anatomark.geometry.mesh import Mesh
 from anatomark.geometry.scan import Scan
-from anatomark.geometry.volume import LabelMap, Volume
+from anatomark.geometry.volume import LabelMap, MultiChannel, Volume
 
-__all__ = ["Grid", "LabelMap", "Landmarks", "Mesh", "Scan", "Status", "Volume"]
+__all__ = ["Grid", "LabelMap", "Landmarks", "Mesh", "MultiChannel", "Scan", "Status", "Volume"]

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 
 @dataclass(frozen=True, eq=False)

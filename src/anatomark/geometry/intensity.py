@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from anatomark.geometry.volume import Volume
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 Modality = Literal["ct", "mr"]
 LEVELS = 4096

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 
 class Status(StrEnum):

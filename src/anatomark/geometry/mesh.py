@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from anatomark.compiled import kernel
-from anatomark.parts import stored
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.registry import stored
 
 
 @stored("mesh")

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from scipy.spatial import KDTree
 
-from anatomark.compiled import kernel
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.mesh import Mesh
+from anatomark.runtime.compiled import kernel
 
 # Moves the rays off the vertices and edges of meshes that were themselves made on this grid.
 _NUDGE = np.array([1.37e-6, 2.71e-6, 0.0])

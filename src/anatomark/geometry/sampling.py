@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.volume import Volume
+from anatomark.runtime.compiled import kernel
 
 _CENTRE = np.zeros((1, 3))
 

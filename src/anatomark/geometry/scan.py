@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry import sampling
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.volume import Volume
+from anatomark.runtime.compiled import kernel
 
 _SLAB_VOXELS = 2**21
 _SMALLEST_LEVEL = 6

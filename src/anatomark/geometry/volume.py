@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry.grid import Grid
+from anatomark.runtime.errors import AnatomarkError
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,31 @@ class Volume:
 
 
 @dataclass(frozen=True, eq=False)
+class MultiChannel(Volume):
+    """A scan of several sequences on one grid. `array` is the first channel, and `further` are the others in order."""
+
+    further: tuple[np.ndarray, ...] = ()
+
+
+def channels_of(volume: Volume) -> list[Volume]:
+    """Each channel as a volume of its own: one, unless `volume` is a `MultiChannel`."""
+    further = volume.further if isinstance(volume, MultiChannel) else ()
+    return [Volume(array, volume.grid, volume.source) for array in (volume.array, *further)]
+
+
+@dataclass(frozen=True, eq=False)
 class LabelMap(Volume):
-    """Unsigned integer labels, 0 for background. `names` gives the structure's name for the values that have one."""
+    """Unsigned integer labels, 0 for background. `names` gives the structure's name for the values that have one.
+
+    Where structures overlap, `array` shows the smallest, and `covered` has the whole boolean mask of each structure
+    that is partly hidden so. `ignored` marks the voxels of which the annotation says nothing; they are 0 in `array`.
+    """
 
     names: dict[int, str] = field(default_factory=dict)
+    covered: dict[int, np.ndarray] = field(default_factory=dict)
+    ignored: np.ndarray | None = None
+
+    def mask(self, value: int) -> np.ndarray:
+        """Whether each voxel belongs to the structure `value`, also where another one lies on it."""
+        whole = self.covered.get(value)
+        return self.array == value if whole is None else whole

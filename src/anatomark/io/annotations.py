@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import LabelMap
 from anatomark.io import layouts, segments
 from anatomark.io.blame import reading
@@ -16,6 +15,7 @@ from anatomark.io.landmarks import files
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.problems import Problems
 from anatomark.io.voxels import slabs
+from anatomark.runtime.errors import AnatomarkError
 
 Found = dict[str, tuple[Path, PointList]]  # each case's file and its points
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 
 class FileError(AnatomarkError):

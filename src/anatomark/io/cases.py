@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
 from anatomark.geometry.intensity import Modality
 from anatomark.io import images, labels
 from anatomark.io.meshes import read_mesh
+from anatomark.runtime.errors import AnatomarkError
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io import annotations, images, layouts
 from anatomark.io.atomic import safe_names
@@ -21,6 +20,7 @@ from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.meshes import MESH_SUFFIXES
 from anatomark.io.problems import Problem, Problems, raise_first_error
 from anatomark.io.tables import parse_json, read_text
+from anatomark.runtime.errors import AnatomarkError
 
 __all__ = ["Case", "Dataset", "open_dataset"]
 

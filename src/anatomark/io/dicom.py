@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Volume
 from anatomark.io import folders, limits, voxels
 from anatomark.io.blame import reading
 from anatomark.io.dicom_frames import Frame, frame_count, position_tolerance, read_frames, read_header, read_pixels
+from anatomark.runtime.errors import AnatomarkError
 
 _PHASE = ("AcquisitionNumber", "EchoNumbers", "TemporalPositionIdentifier", "ImageType")
 _SAME_PLANE = 1e-4  # mm

@@ -12,8 +12,8 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import iter_pixels
 
-from anatomark.errors import AnatomarkError
 from anatomark.io import limits
+from anatomark.runtime.errors import AnatomarkError
 
 _LAYOUT = ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
 _MOST_SKEW = 0.01

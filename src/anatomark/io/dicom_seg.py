@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import pydicom
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io import limits
 from anatomark.io.blame import reading
 from anatomark.io.dicom import Series
 from anatomark.io.dicom_frames import Frame, frame_groups, position_tolerance, read_frames, read_header, read_pixels
 from anatomark.io.segments import Segment
+from anatomark.runtime.errors import AnatomarkError
 
 # A segmentation must repeat these, if only as empty; anonymisers often drop them.
 _COPIED = (

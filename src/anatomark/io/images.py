@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Volume
 from anatomark.io import voxels
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.folders import DICOM_SUFFIXES, dicom_files, ending, is_dicom, visible
+from anatomark.runtime.errors import AnatomarkError
 
 # Each format's module is imported on first use, since the library behind it is slow to load.
 _FORMATS = {".nii.gz": "nifti", ".nii": "nifti", ".nrrd": "itk", ".nhdr": "itk", ".mha": "itk", ".mhd": "itk"}

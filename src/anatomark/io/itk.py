@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Volume
 from anatomark.io import limits, voxels
+from anatomark.runtime.errors import AnatomarkError
 
 _BEST_COMPRESSION = 1032  # of gzip
 _MILLIMETRES = {

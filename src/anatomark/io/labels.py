@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io import folders, images, seg_nrrd, segments
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.segments import Segment
+from anatomark.runtime.errors import AnatomarkError
 
 
 def read_labels(

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry.intensity import Modality
 from anatomark.io import images
 from anatomark.io.blame import reading
 from anatomark.io.folders import visible
 from anatomark.io.problems import Problems, listed
 from anatomark.io.tables import column_key, parse_json, parse_table, read_text
+from anatomark.runtime.errors import AnatomarkError
 
 CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)  # nnU-Net's name for one channel of a case
 _MR = re.compile(r"(?<![a-z])(mri?|mra|t1|t2|flair|adc|dwi|bssfp)", re.IGNORECASE)

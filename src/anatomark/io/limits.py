@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 MAX_VOXELS = 2**32  # twice 1024 x 1024 x 2000
 MAX_SLICES = 50_000

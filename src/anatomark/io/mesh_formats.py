@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Mesh
 from anatomark.io import limits
+from anatomark.runtime.errors import AnatomarkError
 
 Parsed = tuple[np.ndarray, np.ndarray, bytes]
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Mesh
 from anatomark.io import limits, mesh_formats
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.voxels import RAS_SIGNS
+from anatomark.runtime.errors import AnatomarkError
 
 _FORMATS = {
     ".ply": (mesh_formats.parse_ply, mesh_formats.ply_bytes),

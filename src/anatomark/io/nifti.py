@@ -11,9 +11,9 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Volume
 from anatomark.io import limits, voxels
+from anatomark.runtime.errors import AnatomarkError
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by unit code: metres and microns
 _QUATERNION_ERROR = 2e-3  # radians; near a half turn, three float32 numbers fix a rotation no better

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 Severity = Literal["error", "warning"]
 

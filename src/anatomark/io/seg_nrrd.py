@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import LabelMap, Volume
 from anatomark.io import voxels
 from anatomark.io.segments import Segment
+from anatomark.runtime.errors import AnatomarkError
 
 
 def read_segments(path: Path) -> list[Segment]:

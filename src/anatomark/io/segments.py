@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io import limits, voxels
+from anatomark.runtime.errors import AnatomarkError
 
 _ROUNDING = 0.02  # NIfTI's scaling leaves whole numbers this far off
 _MOST_OUTSIDE = 0.1

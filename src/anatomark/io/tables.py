@@ -12,9 +12,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from anatomark.errors import AnatomarkError
 from anatomark.io import limits
 from anatomark.io.atomic import atomic_path
+from anatomark.runtime.errors import AnatomarkError
 
 Row = tuple[int, list[str]]  # the line number and its cells
 

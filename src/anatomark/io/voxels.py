@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.io import limits
+from anatomark.runtime.errors import AnatomarkError
 
 RAS_SIGNS = np.array([-1.0, -1.0, 1.0])  # points times these change between RAS and LPS
 RAS_TO_LPS = np.diag([*RAS_SIGNS, 1.0])  # the same for an affine

@@ -10,7 +10,7 @@ from anatomark.geometry import Grid, Volume
 from anatomark.geometry.sampling import sample
 from anatomark.geometry.transforms import random_rotations
 from anatomark.landmarks.view import SIDE, TEMPLATE, View, normalised
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _FREQUENCIES = (3, 6)
 _MOST_MODES = 6

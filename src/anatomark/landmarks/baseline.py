@@ -13,7 +13,7 @@ from anatomark.landmarks.members import Curriculum, Lesson, MergedDetector
 from anatomark.landmarks.patches import search_step
 from anatomark.landmarks.view import View
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _CANDIDATES = 300
 _FOLDS = 3

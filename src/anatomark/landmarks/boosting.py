@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 from scipy.special import expit
 
-from anatomark.compiled import kernel
-from anatomark.parts import stored
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.registry import stored
 
 _BINS = 32
 _LEAST_ERROR = 0.01

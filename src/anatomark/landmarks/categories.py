@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.landmarks.detector import LandmarkExample
 from anatomark.landmarks.patches import PATCH_SIDE, landmark_patches, search_step
 from anatomark.landmarks.spectral import by_size, local_similarity, spectral_clusters
 from anatomark.learning.context import Context
 from anatomark.registration import symmetric_demons
-from anatomark.workers import Workers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 
 _SUBJECTS_A_CATEGORY = 4
 _TASK_VOXELS = 2**17

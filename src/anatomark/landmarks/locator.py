@@ -21,7 +21,7 @@ from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _BEACONS = 12  # well-spread landmarks that the probes vote for; the spatial model fills in the rest
 _MOST_PROBES = 8000

@@ -12,7 +12,7 @@ from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
 from anatomark.landmarks.patches import PATCH_SIDE, landmark_patches
 from anatomark.landmarks.view import View
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _SCANS_SEARCHED = 40
 _FEWEST_SEARCHED = 6

@@ -12,7 +12,7 @@ from anatomark.landmarks.point_net import PointNet, sightings, train_point_net
 from anatomark.landmarks.spatial import SpatialModel
 from anatomark.landmarks.symmetry import mirror_partners
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _SAMPLES_IN_ALL = 8_000_000
 _SAMPLES_EACH = (300_000, 700_000)  # the least and the most for one of the user's landmarks

@@ -16,7 +16,7 @@ from anatomark.landmarks.votes import offsets_in, read_votes, vote_gradient
 from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _NEAR_STEP, _FAR_STEP = 1 / 3, 1 / 2.2  # between the probes of a search, in reaches
 _NEAR, _FAR = _NEAR_STEP * ball_pattern(9), _FAR_STEP * ball_pattern(17)

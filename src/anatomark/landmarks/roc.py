@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.landmarks.detector import Candidates
+from anatomark.runtime.errors import AnatomarkError
 
 
 @dataclass(frozen=True, eq=False)

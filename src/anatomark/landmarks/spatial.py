@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from anatomark.geometry import Grid
 from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _TAILS = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
 _MOST_ROUNDS = 20

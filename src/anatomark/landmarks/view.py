@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 from scipy import fft, ndimage
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Scan
 from anatomark.geometry.sampling import box_pattern
+from anatomark.runtime.errors import AnatomarkError
 
 SIDE = 9
 TEMPLATE = box_pattern(SIDE, SIDE, SIDE)

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry import Scan
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.transforms import random_rotations
 from anatomark.learning.network import Supply
+from anatomark.runtime.compiled import kernel
 
 Example = TypeVar("Example")
 

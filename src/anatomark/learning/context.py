@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from anatomark.workers import Workers
+from anatomark.runtime.workers import Workers
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry.sampling import ball_pattern
 from anatomark.learning.network import Loss, affine, initial_layer, step_length
 from anatomark.learning.optimiser import WhitenedSteps
-from anatomark.parts import stored
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.registry import stored
 
 # A cell and its 18 nearest neighbours. Reversing the order negates the offsets, which the backward pass relies on.
 _STENCIL = ball_pattern(3).astype(np.int64)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from anatomark.learning.optimiser import WhitenedSteps
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 # Returns features and targets for about this many samples.
 Supply = Callable[[int], tuple[np.ndarray, np.ndarray]]

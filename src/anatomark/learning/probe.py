@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry import Scan
 from anatomark.learning.augmentation import Shaker
-from anatomark.parts import stored
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.registry import stored
 
 _DIRECTIONS = np.r_[np.eye(3), np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1]]) / np.sqrt(3)]
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anatomark.compiled import kernel
-from anatomark.errors import AnatomarkError
 from anatomark.registration.fields import add_to, derivative, exponential, pull, squared_divergence
 from anatomark.registration.separable import Matrices, Shape, apply, resizing
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.errors import AnatomarkError
 
 PUBLISHED: Mapping[str, Any] = MappingProxyType(
     {"iterations": (30,), "field_step": 1, "sigma_diffusion": 1.0, "sigma_fluid": 1.0, "sigma_x": 2.0}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from anatomark.compiled import kernel
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.errors import AnatomarkError
 
 
 def warp(image: np.ndarray, displacement: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads the BLAS that kernels call, so that `Workers` finds it and limits its threads.
 
-from anatomark.compiled import kernel
+from anatomark.runtime.compiled import kernel
 
 Shape = tuple[int, ...]
 Matrices = tuple[np.ndarray, ...]

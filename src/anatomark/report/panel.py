@@ -10,7 +10,7 @@ from anatomark.report.slices import Outlines, close_up_reaches, close_ups, ortho
 from anatomark.report.surfaces import pack_mesh
 
 if TYPE_CHECKING:
-    from anatomark.prediction import Prediction
+    from anatomark.model.prediction import Prediction
 
 _VERTICES_A_CASE = 8000
 _MOST_STRUCTURE_VIEWS = 8

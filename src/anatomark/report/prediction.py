@@ -14,7 +14,7 @@ from anatomark.report.panel import case_panel
 from anatomark.report.surfaces import pack_mesh, unpack_mesh
 
 if TYPE_CHECKING:
-    from anatomark.prediction import Prediction
+    from anatomark.model.prediction import Prediction
 
 MOST_PICTURED = 1000
 _VERTICES_A_PAGE = 1_200_000

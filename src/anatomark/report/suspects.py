@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.calibration import Trial
 from anatomark.geometry import Mesh, Volume
 from anatomark.io.cases import Dataset
+from anatomark.model.calibration import Trial
 from anatomark.preparation import Annotations
 from anatomark.report.page import figure
 from anatomark.report.slices import Outlines, point_views, structure_views

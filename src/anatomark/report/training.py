@@ -13,8 +13,8 @@ from anatomark.report.charts import cumulative_chart
 from anatomark.report.page import write_page
 from anatomark.report.shapes import shape_sections
 from anatomark.report.suspects import suspects
-from anatomark.training import Training
-from anatomark.workers import Workers
+from anatomark.runtime.workers import Workers
+from anatomark.training.run import Training
 
 
 def write_training_report(training: Training, path: str | Path) -> None:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import ndimage
 
-from anatomark.errors import AnatomarkError
 from anatomark.evaluation import Evaluation, LandmarkScore, StructureScore
 from anatomark.geometry import Grid, Volume
 from anatomark.io.cases import Case, Dataset
 from anatomark.report.page import figure
 from anatomark.report.slices import Outlines, point_views, structure_views
+from anatomark.runtime.errors import AnatomarkError
 
 Score = TypeVar("Score", LandmarkScore, StructureScore)
 

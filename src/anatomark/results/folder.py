@@ -13,10 +13,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from anatomark.errors import AnatomarkError
 from anatomark.io.atomic import atomic_path
 from anatomark.results.ledger import HIDDEN, Ledger, Record, open_ledger
 from anatomark.results.rendering import TABLES, Rendered
+from anatomark.runtime.errors import AnatomarkError
 
 PANEL = "panel"
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.errors import AnatomarkError
 
 HIDDEN = ".anatomark"
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Volume
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names
@@ -19,9 +18,10 @@ from anatomark.io.labels import write_labels
 from anatomark.io.landmarks import table, write_landmarks
 from anatomark.io.meshes import write_mesh
 from anatomark.io.tables import write_table
+from anatomark.runtime.errors import AnatomarkError
 
 if TYPE_CHECKING:
-    from anatomark.prediction import Prediction
+    from anatomark.model.prediction import Prediction
 
 FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "candidates")
 TABLES = ("landmarks.csv", "structures.csv")

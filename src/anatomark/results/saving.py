@@ -5,14 +5,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anatomark.errors import AnatomarkError
 from anatomark.io.atomic import safe_name
 from anatomark.results.folder import open_results
 from anatomark.results.ledger import Record
 from anatomark.results.rendering import check_formats, render
+from anatomark.runtime.errors import AnatomarkError
 
 if TYPE_CHECKING:
-    from anatomark.prediction import Prediction
+    from anatomark.model.prediction import Prediction
 
 _PATIENCE = 60.0  # seconds, so that threads and processes can save into one folder
 

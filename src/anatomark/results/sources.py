@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Volume
 from anatomark.io import images, layouts
 from anatomark.results.ledger import Ledger, Record
 from anatomark.results.rendering import volume_digest
+from anatomark.runtime.errors import AnatomarkError
 
 _BYTES_A_VOXEL = 10  # at the peak of reading, predicting and writing
 _DICOM_VOXELS_A_BYTE = 1.5  # for compressed slices; reading every header would double the time of reading them

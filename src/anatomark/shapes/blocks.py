@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.sampling import box_pattern
+from anatomark.runtime.compiled import kernel
 
 BLOCK = box_pattern(4, 4, 4)
 

@@ -13,7 +13,7 @@ from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, softmax, train_network
 from anatomark.learning.probe import Probe, waves
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import resample
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 from anatomark.shapes.membrane import relaxed, unfolded
 from anatomark.shapes.outline import Outline, drawn_onto, pairs, solid
-from anatomark.workers import Workers
 
 _FIRST_ROUND_CASES = 12
 _FIRST_ROUND_VERTICES = 1200

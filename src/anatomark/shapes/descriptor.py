@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from anatomark.compiled import kernel
-from anatomark.errors import AnatomarkError
 from anatomark.geometry.sampling import box_pattern
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.errors import AnatomarkError
 
 BINS = 12
 # A mean gradient below this share of the values themselves is rounding error.

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Mesh, Scan
 from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import normal_frames
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import Workers
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.descriptor import describe
 from anatomark.shapes.search_line import (
@@ -21,7 +22,6 @@ from anatomark.shapes.search_line import (
     without_blind_spots,
 )
 from anatomark.sparse import Dictionary, ksvd, omp
-from anatomark.workers import Workers
 
 _SIGNALS_PER_ATOM = 160
 _ITERATIONS = 60

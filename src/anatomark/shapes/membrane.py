@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from anatomark.compiled import kernel
 from anatomark.geometry import Mesh
+from anatomark.runtime.compiled import kernel
 
 _FOLD_COSINE = 0.1
 

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from anatomark.geometry import Mesh
 from anatomark.geometry.transforms import Similarity, procrustes
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _BOUND_SHARE = 0.98
 _KEPT_VARIANCE = 0.98

@@ -8,7 +8,7 @@ import numpy as np
 from anatomark.geometry import Mesh, Scan
 from anatomark.geometry.transforms import normal_frames
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.search_line import (
     PUBLISHED_POSITIONS,

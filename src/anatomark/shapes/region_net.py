@@ -15,7 +15,7 @@ from anatomark.learning.augmentation import Shaker, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe, waves
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.blocks import BLOCK, assemble
 from anatomark.shapes.boundary_net import inner_tones
 from anatomark.shapes.correspondence import Region

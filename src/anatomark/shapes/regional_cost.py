@@ -12,7 +12,7 @@ from anatomark.geometry.mesh import unit
 from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import farthest_points, least_aligned_axes, normal_frames
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.search_line import (

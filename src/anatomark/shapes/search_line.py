@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Mesh
 from anatomark.learning.context import Context
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.shapes.cost import SurfaceExample
 
 PUBLISHED_POSITIONS = 15

@@ -11,7 +11,7 @@ from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import resample
 from anatomark.geometry.transforms import Similarity
 from anatomark.learning.context import Context
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import surface_step
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample

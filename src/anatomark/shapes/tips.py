@@ -8,7 +8,7 @@ import numpy as np
 from anatomark.geometry import Mesh
 from anatomark.landmarks.detector import LandmarkExample
 from anatomark.learning.network import softmax
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _DIRECTIONS = np.r_[np.eye(3), -np.eye(3)]
 _FEWEST_CASES = 4

@@ -15,7 +15,7 @@ from anatomark.learning.augmentation import Shaker
 from anatomark.learning.context import Context
 from anatomark.learning.convolution import ConvNet, train_convolutions
 from anatomark.learning.network import sigmoid
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.blocks import BLOCK, assemble
 from anatomark.shapes.boundary_net import inner_tones
 from anatomark.shapes.correspondence import Region

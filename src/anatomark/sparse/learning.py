@@ -5,8 +5,8 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anatomark.compiled import kernel
-from anatomark.errors import AnatomarkError
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.sparse.pursuit import as_rows, omp, squared_lengths
 
 _DUPLICATE_COSINE = 0.99

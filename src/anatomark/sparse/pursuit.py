@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from anatomark.compiled import kernel
-from anatomark.errors import AnatomarkError
-from anatomark.parts import stored
+from anatomark.runtime.compiled import kernel
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import stored
 
 # Signals whose correlations stay in the cache between the product and the pursuit.
 _BLOCK = 512

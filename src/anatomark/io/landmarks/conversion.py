@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io import images
 from anatomark.io.atomic import safe_names
@@ -11,6 +10,7 @@ from anatomark.io.blame import reading
 from anatomark.io.landmarks import files
 from anatomark.io.landmarks.matching import match_names
 from anatomark.io.landmarks.points import MM_PER_UNIT, PointList, parse_frame, parse_unit
+from anatomark.runtime.errors import AnatomarkError
 
 
 def convert(

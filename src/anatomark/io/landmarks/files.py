@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io.blame import reading
 from anatomark.io.folders import ending, visible
@@ -11,6 +10,7 @@ from anatomark.io.images import case_name
 from anatomark.io.landmarks import imported, slicer, table, tps
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.tables import parse_json, read_text, write_table, write_text
+from anatomark.runtime.errors import AnatomarkError
 
 READ_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts", ".tps", ".tag", ".mps")
 WRITE_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".tps")

@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Status
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.landmarks.slicer import json_position
 from anatomark.io.tables import Row, parse_numbers
+from anatomark.runtime.errors import AnatomarkError
 
 
 def parse_tag(text: str) -> PointList:

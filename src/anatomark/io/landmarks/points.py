@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Grid, Landmarks, Status
 from anatomark.io import limits
 from anatomark.io.voxels import RAS_SIGNS
+from anatomark.runtime.errors import AnatomarkError
 
 FARTHEST = 1e9  # in any unit; keeps later arithmetic finite
 

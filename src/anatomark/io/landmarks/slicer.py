@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Landmarks, Status
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.tables import Row, as_text, parse_numbers, split_rows
+from anatomark.runtime.errors import AnatomarkError
 
 SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Landmarks, Status
 from anatomark.io.landmarks.points import FRAMES, MM_PER_UNIT, PointList, parse_frame, parse_unit
 from anatomark.io.landmarks.slicer import POSITION_STATUS
 from anatomark.io.tables import Row, Table, column_key, is_number, parse_numbers, parse_table, split_rows
+from anatomark.runtime.errors import AnatomarkError
 
 HEADER = ("landmark", "status", "x_lps_mm", "y_lps_mm", "z_lps_mm")
 _CASES = ("case", "case_id", "case_name", "specimen", "specimen_id", "subject", "subject_id", "scan", "image")

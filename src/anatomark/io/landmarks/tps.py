@@ -11,10 +11,10 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import Landmarks, Status
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.tables import Row, parse_numbers
+from anatomark.runtime.errors import AnatomarkError
 
 _OURS = "anatomark"
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.geometry import Landmarks
-from anatomark.io import check_frames as frames
-from anatomark.io.check_constellations import (
+from anatomark.check import frames
+from anatomark.check.constellations import (
     LEAST_CASES,
     MIRROR,
     Constellations,
@@ -18,8 +17,9 @@ from anatomark.io.check_constellations import (
     sided_pairs,
     swapped,
 )
-from anatomark.io.check_names import gaps
-from anatomark.io.check_scans import Summary
+from anatomark.check.names import gaps
+from anatomark.check.scans import Summary
+from anatomark.geometry import Landmarks
 from anatomark.io.landmarks.files import which_case
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.problems import Problems, called, listed

@@ -9,7 +9,7 @@ from scipy.special import logit, ndtr
 from anatomark.geometry import Grid, Mesh
 from anatomark.landmarks.placing import Placement
 from anatomark.learning.network import sigmoid
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 
 _COVERAGE = 0.9
 # A few scans say little about one landmark's radius, so those of all landmarks count as this many more.

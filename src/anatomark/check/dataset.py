@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
+from anatomark.check.constellations import LEAST_CASES, Constellations, reversed_pairs, sided_pairs
+from anatomark.check.landmarks import check_landmarks, likeliest_swap, swap_message
+from anatomark.check.names import gaps
+from anatomark.check.scans import Summary, summarise
 from anatomark.io import images, layouts
-from anatomark.io.check_constellations import LEAST_CASES, Constellations, reversed_pairs, sided_pairs
-from anatomark.io.check_landmarks import check_landmarks, likeliest_swap, swap_message
-from anatomark.io.check_names import gaps
-from anatomark.io.check_scans import Summary, summarise
 from anatomark.io.dataset import Survey, survey
 from anatomark.io.landmarks import read_cohort
 from anatomark.io.problems import Problem, Problems, called, listed
-from anatomark.workers import Workers
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers
 
 __all__ = ["FEWEST_EXAMPLES", "MIN_CASES", "Problem", "check_dataset"]
 

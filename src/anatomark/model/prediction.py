@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
 from anatomark.geometry import LabelMap, Landmarks, Mesh, Volume
 from anatomark.io import images, voxels
 from anatomark.landmarks.detector import Candidates
 from anatomark.results.saving import save_prediction
+from anatomark.runtime.errors import AnatomarkError
 
 
 @dataclass(frozen=True, eq=False)

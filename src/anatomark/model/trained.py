@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-import anatomark.methods  # noqa: F401 (registers the parts that a file may hold)
-from anatomark.calibration import Calibration, QualityScale
-from anatomark.errors import AnatomarkError
+import anatomark.model.methods  # noqa: F401 (registers the parts that a file may hold)
 from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Scan, Status
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box, paint
 from anatomark.io.images import as_volume, case_name
-from anatomark.io.model_file import fingerprint, read_model, write_model
-from anatomark.parts import stored
-from anatomark.pipeline import Pipeline
-from anatomark.prediction import Prediction, Structure
+from anatomark.model.calibration import Calibration, QualityScale
+from anatomark.model.file import fingerprint, read_model, write_model
+from anatomark.model.pipeline import Pipeline
+from anatomark.model.prediction import Prediction, Structure
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import single_threaded
 from anatomark.shapes.model import ShapeModel
-from anatomark.workers import single_threaded
 
 _ABSENT_BELOW = 0.05  # chance of being right, below which a landmark that may be absent is reported as missing
 _DOUBTFUL_BELOW = 0.7  # a landmark's probability

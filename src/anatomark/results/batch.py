@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from anatomark.errors import AnatomarkError
 from anatomark.io.atomic import remove_partial_files, safe_names
 from anatomark.io.blame import reading
-from anatomark.model import Model
-from anatomark.prediction import Prediction
+from anatomark.model.prediction import Prediction
+from anatomark.model.trained import Model
 from anatomark.results.folder import PANEL, ResultFolder
 from anatomark.results.ledger import Record
 from anatomark.results.rendering import Rendered, check_formats, render
 from anatomark.results.sources import Source
-from anatomark.runners import Runner
-from anatomark.workers import single_threaded
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.runners import Runner
+from anatomark.runtime.workers import single_threaded
 
 Describe = Callable[[Prediction, str], dict[str, Any]]
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from anatomark.errors import AnatomarkError
 from anatomark.io import limits
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
-from anatomark.parts import PARTS
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import PARTS
 
 FORMAT_VERSION = 1
 _KEY = "anatomark"

@@ -7,9 +7,9 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from anatomark.errors import AnatomarkError
-from anatomark.runners import Runner, Submit
-from anatomark.workers import single_threaded
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.runners import Runner, Submit
+from anatomark.runtime.workers import single_threaded
 
 try:
     import distributed

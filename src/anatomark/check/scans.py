@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from anatomark.check.frames import STATED, readings
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io import annotations, labels, segments
 from anatomark.io.cases import Case
-from anatomark.io.check_frames import STATED, readings
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.meshes import read_mesh
 from anatomark.io.problems import Problems

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from anatomark.errors import AnatomarkError
 from anatomark.landmarks.baseline import train_baseline
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.ensemble import train_ensemble
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.cost import CostTrainer
 from anatomark.shapes.dictionary_cost import train_jdl

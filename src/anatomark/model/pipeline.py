@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomark.geometry import Mesh, Scan
 from anatomark.landmarks.placing import LandmarkModel, Placement
-from anatomark.parts import stored
+from anatomark.runtime.registry import stored
 from anatomark.shapes.segmenting import StructureModel, Surface, segment
 from anatomark.shapes.tips import Tip
 

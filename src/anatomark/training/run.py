@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.calibration import Calibration, Trial
-from anatomark.errors import AnatomarkError
+from anatomark.check.dataset import FEWEST_EXAMPLES, check_dataset
 from anatomark.geometry.intensity import Modality
-from anatomark.io.check import FEWEST_EXAMPLES, check_dataset
 from anatomark.io.dataset import Dataset, open_dataset
 from anatomark.io.problems import Problem, raise_first_error
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.placing import train_landmarks
-from anatomark.methods import trainers
-from anatomark.model import Model
-from anatomark.pipeline import Pipeline
+from anatomark.model.calibration import Calibration, Trial
+from anatomark.model.methods import trainers
+from anatomark.model.pipeline import Pipeline
+from anatomark.model.trained import Model
 from anatomark.preparation import Annotations, TrainingSet, prepare
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Remote, Workers
 from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.cost import CostTrainer
 from anatomark.shapes.segmenting import StructureModel, train_structure
 from anatomark.shapes.tips import find_tips
-from anatomark.workers import Remote, Workers
 
 MAX_LANDMARKS = 1000
 _REHEARSALS = 3

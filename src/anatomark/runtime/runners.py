@@ -12,8 +12,8 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-from anatomark.errors import AnatomarkError
-from anatomark.workers import available_cores
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import available_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

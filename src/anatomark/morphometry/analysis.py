@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.errors import AnatomarkError
+from anatomark.check.dataset import MIN_CASES
 from anatomark.geometry.transforms import Similarity
 from anatomark.io.atomic import atomic_path, safe_names
-from anatomark.io.check import MIN_CASES
 from anatomark.io.dataset import Dataset, open_dataset
 from anatomark.io.folders import visible
 from anatomark.io.meshes import write_mesh
 from anatomark.io.tables import write_table
 from anatomark.preparation import annotate
 from anatomark.report.shapes import write_shape_report
+from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import Workers, single_threaded
 from anatomark.shapes.correspondence import Match
 from anatomark.shapes.model import ShapeModel
-from anatomark.training import check_options, correspondence_warnings, folds
-from anatomark.workers import Workers, single_threaded
+from anatomark.training.run import check_options, correspondence_warnings, folds
 
 _MOST_FOLDS = 50
 _RANDOM_SHAPES = 1000

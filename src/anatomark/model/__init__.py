@@ -1,0 +1,1 @@
+"""The pipeline, its prediction, and its file."""

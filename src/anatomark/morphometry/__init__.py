@@ -1,0 +1,5 @@
+"""Statistics of shapes and landmarks."""
+
+from anatomark.morphometry.analysis import analyse_shapes
+
+__all__ = ["analyse_shapes"]

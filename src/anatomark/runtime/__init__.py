@@ -1,0 +1,1 @@
+"""Threads, processes, clusters, compiling, errors, and the registry of stored classes."""
