@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from anatomark.geometry import Grid
+from anatomark.geometry.overlap import dice
 from anatomark.io.segments import label_boxes
 
 Measures = tuple[float, float, float, float, float]
@@ -27,10 +28,10 @@ def compare_labels(
         box = tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
         a, b = truth[box] == label, predicted[box] == (own or -1)
         sizes = np.count_nonzero(a), np.count_nonzero(b)
-        dice = 2 * np.count_nonzero(a & b) / sum(sizes) if sizes[0] else np.nan
+        overlap = dice(a, b) if sizes[0] else np.nan
         distances = _surface_distances(a, b, grid.axes) if all(sizes) else np.array([np.nan])
         volumes = sizes[0] * grid.voxel_volume, sizes[1] * grid.voxel_volume
-        yield label, (float(dice), float(distances.mean()), float(np.percentile(distances, 95)), *volumes)
+        yield label, (overlap, float(distances.mean()), float(np.percentile(distances, 95)), *volumes)
 
 
 def _surface(mask: np.ndarray) -> np.ndarray:

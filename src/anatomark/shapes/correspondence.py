@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.intensity import Intensity
+from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import resample
 from anatomark.runtime.errors import AnatomarkError
@@ -84,7 +85,7 @@ class Region:
         return points.mean(axis=0), (points @ rotation).std(axis=0) + 0.3 * self.mask.grid.spacing.min()
 
     def dice(self, mesh: Mesh) -> float:
-        return _dice(mesh, self.mask.grid, self.inside)
+        return dice(rasterise(mesh, self.mask.grid), self.inside)
 
 
 def correspond(
@@ -144,11 +145,6 @@ def correspond(
     return workers.map(match, range(len(regions)))
 
 
-def _dice(mesh: Mesh, grid: Grid, inside: np.ndarray) -> float:
-    drawn = rasterise(mesh, grid)
-    return float(2 * (drawn & inside).sum() / (drawn.sum() + inside.sum()))
-
-
 def _softened(mask: np.ndarray) -> np.ndarray:
     return solid(ndimage.gaussian_filter(mask, 0.8) > 0.4)
 
@@ -177,7 +173,9 @@ def _template(mask: Volume, vertices: int) -> Mesh:
     step = float(padded.spacing[0] * np.sqrt(len(outline.points) / vertices))
     while True:
         mesh = _meshed(outline, step)
-        if mesh is not None and (step <= padded.spacing[0] or _dice(mesh, padded, field.array > 0) > _TEMPLATE_HOLDS):
+        if mesh is not None and (
+            step <= padded.spacing[0] or dice(rasterise(mesh, padded), field.array > 0) > _TEMPLATE_HOLDS
+        ):
             return mesh
         step /= 1.25
 

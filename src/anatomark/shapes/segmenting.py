@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from anatomark.geometry import Mesh, Scan, Volume
+from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import resample
 from anatomark.geometry.transforms import Similarity
@@ -117,8 +118,8 @@ def segment(
             drawn = drawn_onto(mesh, Outline.of(field, scan.grid), stiffnesses)
             seen = resample(scan.levels[-1], own.grid, outside=-1).array >= 0
             inside = field.array[seen] > 0
-            surfaces[label] = Surface(drawn, _soft_dice(own.array[seen], inside))
-            if inside.any() and _soft_dice(covered[seen], inside) < _AGREED:
+            surfaces[label] = Surface(drawn, dice(own.array[seen], inside))
+            if inside.any() and dice(covered[seen], inside) < _AGREED:
                 unsettled[label] = drawn
     return surfaces
 
@@ -145,10 +146,6 @@ def _without_leaks(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
     from skimage.segmentation import watershed
 
     return solid(np.r_[False, kept][watershed(-values, cores, mask=inside)])
-
-
-def _soft_dice(chances: np.ndarray, inside: np.ndarray) -> float:
-    return float(2 * chances[inside].sum() / (chances.sum() + inside.sum() + 1e-9))
 
 
 def _settledness(scan: Scan, mesh: Mesh, rotation: np.ndarray, cost: BoundaryCost) -> float:
