@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
+from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Mesh, Volume
 from anatomark.geometry.intensity import Modality
 from anatomark.io import images, labels
 from anatomark.io.meshes import read_mesh
@@ -60,6 +60,7 @@ class Dataset:
     structures: dict[int, str]
     landmark_names: tuple[str, ...]
     modality: Modality | None = None
+    curves: tuple[Curve, ...] = ()  # of semilandmarks, by their indices into `landmark_names`
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
         """These cases, in the data set's order, with all of its structures and landmark names."""
