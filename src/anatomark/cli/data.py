@@ -56,7 +56,7 @@ def open_checked(options: Namespace) -> tuple[Dataset, list[str]]:
     problems = _problems(options)
     errors = [problem for problem in problems if problem.severity == "error"]
     if len(errors) == 1:
-        raise AnatomarkError(str(errors[0]))
+        raise errors[0].as_error()
     for problem in problems:
         (terminal.error if problem.severity == "error" else terminal.warn)(str(problem))
     if errors:

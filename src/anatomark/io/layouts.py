@@ -130,7 +130,7 @@ def _choose_channel(folder: Path, channels: dict[int, str], channel: int | str |
         if channel is None
         else f"{channel!r} is not the name or number of one of its channels"
     )
-    raise AnatomarkError(f"{folder}: {cause}; choose with --channel ({choices})")
+    raise AnatomarkError(cause, f"choose with --channel ({choices})", file=folder)
 
 
 def read_columns(path: Path, first: Collection[str], second: Collection[str]) -> list[tuple[int, str, str]] | None:
@@ -151,7 +151,7 @@ def read_groups(path: Path, cases: Collection[str], problems: Problems) -> dict[
     """The group of each case that cases.csv gives one."""
     rows = read_columns(path, ("case", "case_id", "case_name"), ("group", "group_id"))
     if rows is None:
-        raise AnatomarkError(f"{path}: it lacks the columns case and group; give it the first line 'case,group'")
+        raise AnatomarkError("it lacks the columns case and group", "give it the first line 'case,group'", file=path)
     spellings = {_folded(case): case for case in cases} | {case: case for case in cases}
     groups: dict[str, str] = {}
     strangers = []

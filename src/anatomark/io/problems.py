@@ -21,7 +21,10 @@ class Problem:
     mend: str
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.message}; {self.mend}"
+        return str(self.as_error())
+
+    def as_error(self) -> AnatomarkError:
+        return AnatomarkError(self.message, self.mend, file=self.file)
 
 
 class Problems(list[Problem]):
@@ -42,15 +45,13 @@ class Problems(list[Problem]):
         try:
             yield
         except AnatomarkError as error:
-            text = str(error).removeprefix(f"{file}: ")
-            message, _, mend = text.rpartition("; ")
-            self.error(file, message or text, mend if message else "replace or remove it")
+            self.error(file, error.cause if error.file in (None, file) else f"{error.file}: {error.cause}", error.mend)
 
 
 def raise_first_error(problems: Iterable[Problem]) -> None:
     if errors := [problem for problem in problems if problem.severity == "error"]:
         more = f" (`anatomark check` lists {len(errors) - 1} more)" if len(errors) > 1 else ""
-        raise AnatomarkError(f"{errors[0]}{more}")
+        raise AnatomarkError(errors[0].message, (errors[0].mend + more).strip(), file=errors[0].file)
 
 
 def called(kind: str, names: Collection[str]) -> str:

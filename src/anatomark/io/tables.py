@@ -44,7 +44,7 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise AnatomarkError(f"it is not valid JSON ({error}); save it again from its source") from None
+        raise AnatomarkError(f"it is not valid JSON ({error})", "save it again from its source") from None
 
 
 def as_text(text: str) -> str:
