@@ -29,7 +29,7 @@ def predict(options: Namespace) -> bool:
         open_results(options.out, fingerprint(model), overwrite=options.overwrite) as folder,
         terminal.progress(quiet=True) as show,
     ):
-        named = name_cases(sources, folder.ledger)
+        named = name_cases(sources, folder.manifest)
         folder.notes += [
             f"{source.path} is the case {source.case!r}, as another scan is called {given.case!r} too"
             for source, given in zip(named, sources, strict=True)

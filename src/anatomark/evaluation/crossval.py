@@ -10,7 +10,7 @@ from typing import Any
 from anatomark.io.cases import Case, Dataset
 from anatomark.model.trained import Model, load
 from anatomark.results.batch import Batch
-from anatomark.results.ledger import HIDDEN
+from anatomark.results.manifest import HIDDEN
 from anatomark.results.rendering import volume_digest
 from anatomark.results.sources import Source
 from anatomark.runtime.errors import AnatomarkError

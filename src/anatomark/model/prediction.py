@@ -20,7 +20,8 @@ class Structure:
 
     `quality` estimates the Dice. A `cut` structure reaches the scan's edge: its mask and `volume` (mm^3) cover what
     is in view, while its mesh and `area` (mm^2) go on as the shape model expects. `coefficients` place the shape
-    along the shape model's modes, in standard deviations.
+    along the shape model's modes, in standard deviations. A structure of no fixed form has a plain surface and no
+    coefficients, and `corresponds` is False. A `corrected` one follows the user's mask, and its quality is NaN.
     """
 
     label: int
@@ -30,6 +31,8 @@ class Structure:
     volume: float
     area: float
     coefficients: np.ndarray
+    corresponds: bool = True
+    corrected: bool = False
 
     @property
     def found(self) -> bool:
@@ -44,6 +47,8 @@ class Prediction:
     in mm that holds the true position nine times in ten (NaN if it is missing). `labels` is on the image's grid, or
     None for a model without structures. `doubts` says why a person should look at this case, if anything does.
     `case` is the name of the scan's file, if it had one, and `model` is the fingerprint of the model.
+    Where specimens lie in any pose, the columns of `axes` (3, 3) are the directions of this one's width, length and
+    height. `corrected_landmarks` names those that the user has placed, whose probability and radius are NaN.
     """
 
     image: Volume
@@ -56,6 +61,12 @@ class Prediction:
     doubts: tuple[str, ...]
     case: str = "scan"
     model: str = ""
+    axes: np.ndarray | None = None
+    corrected_landmarks: tuple[str, ...] = ()
+
+    @property
+    def corrected(self) -> bool:
+        return bool(self.corrected_landmarks) or any(found.corrected for found in self.structures.values())
 
     @property
     def meshes(self) -> dict[str, Mesh]:

@@ -11,7 +11,7 @@ from anatomark.io.blame import reading
 from anatomark.model.prediction import Prediction
 from anatomark.model.trained import Model
 from anatomark.results.folder import PANEL, ResultFolder
-from anatomark.results.ledger import Record
+from anatomark.results.manifest import Record
 from anatomark.results.rendering import Rendered, check_formats, render
 from anatomark.results.sources import Source
 from anatomark.runtime.errors import AnatomarkError
@@ -108,13 +108,13 @@ class Batch:
     def _current_record(self, source: Source) -> Record | None:
         """The case's record, if it is of this very scan."""
         folder = self.folder
-        record = folder.ledger.get(source.case)
+        record = folder.manifest.get(source.case)
         if record is None:
             return None
         if source.is_scan_of(record):
             moved = replace(record, origin=source.origin, stamp=source.stamp())
             if moved != record:
-                folder.ledger.put(moved, {})
+                folder.manifest.put(moved, {})
             return moved
         if not folder.overwrite and (corrected := folder.corrected(record)):
             raise AnatomarkError(
@@ -132,7 +132,7 @@ class Batch:
             folder.withdraw(record.case, keep=False)
             return False
         folder.notes += [f"{folder.path / name} has been corrected, and is kept" for name in corrected]
-        described = self.describe is None or folder.ledger.has_piece(PANEL, record.case)
+        described = self.describe is None or folder.manifest.has_piece(PANEL, record.case)
         return described and folder.is_complete(record, self.formats)
 
 

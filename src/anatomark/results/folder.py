@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from anatomark.io.atomic import atomic_path
-from anatomark.results.ledger import HIDDEN, Ledger, Record, open_ledger
+from anatomark.results.manifest import HIDDEN, Manifest, Record, open_manifest
 from anatomark.results.rendering import TABLES, Rendered
 from anatomark.runtime.errors import AnatomarkError
 
@@ -24,19 +24,19 @@ PANEL = "panel"
 class ResultFolder:
     """The predictions of one `model`.
 
-    A file is entered in the ledger before it appears. So however a run ends, a file that differs from its entry, or
+    A file is entered in the manifest before it appears. So however a run ends, a file that differs from its entry, or
     has none, is the user's own: only `overwrite` replaces it. Files in `inputs` are never touched. `notes` gathers what
     the user should be told.
     """
 
-    def __init__(self, path: Path, ledger: Ledger, model: str, overwrite: bool) -> None:
-        self.path, self.ledger, self.model, self.overwrite = path, ledger, model, overwrite
+    def __init__(self, path: Path, manifest: Manifest, model: str, overwrite: bool) -> None:
+        self.path, self.manifest, self.model, self.overwrite = path, manifest, model, overwrite
         self.inputs: set[Path] = set()
         self.notes: list[str] = []
 
     def clear_other_models(self, replaced: Collection[str]) -> None:
         """With `overwrite`, delete another model's results for the cases `replaced`, and set its others aside."""
-        others = self.ledger.of_other_models(self.model)
+        others = self.manifest.of_other_models(self.model)
         if others and not self.overwrite:
             raise AnatomarkError(
                 f"{self.path}: it holds results of another model or other settings; "
@@ -47,12 +47,12 @@ class ResultFolder:
 
     def withdraw(self, case: str, *, keep: bool) -> Path | None:
         """Take a case out of the folder. With `keep` its files move to a folder in superseded/, which is returned."""
-        record = self.ledger.get(case)
+        record = self.manifest.get(case)
         if record is None:
             return None
         files = [name for name in record.files if (self.path / name).exists()]
         self._refuse_inputs(files)
-        for name in self.ledger.summaries():
+        for name in self.manifest.summaries():
             if self._is_own_summary(name):
                 (self.path / name).unlink()
         folders = (self.path / "superseded" / str(number) for number in count(1))
@@ -65,7 +65,7 @@ class ResultFolder:
                 (self.path / name).unlink()
             with suppress(OSError):
                 (self.path / name).parent.rmdir()
-        self.ledger.forget(case)
+        self.manifest.forget(case)
         return aside if keep and files else None
 
     def corrected(self, record: Record) -> list[str]:
@@ -86,14 +86,14 @@ class ResultFolder:
 
     def add(self, record: Record, rendered: Rendered, panel: dict[str, Any] | None = None) -> None:
         """Write a case. Of files that it has already from this model and scan, only `overwrite` replaces any."""
-        earlier = self.ledger.get(record.case) or record
+        earlier = self.manifest.get(record.case) or record
         self.refuse_strangers(rendered.files, earlier.files)
         due = {name: data for name, data in rendered.files.items() if self.overwrite or not (self.path / name).exists()}
         digests = {name: hashlib.sha256(data).hexdigest() for name, data in due.items()}
         for name in due:  # or a run that is killed here would leave old files under the new entries
             (self.path / name).unlink(missing_ok=True)
         record = replace(record, formats=sorted({*earlier.formats, *record.formats}), files=earlier.files | digests)
-        self.ledger.put(record, rendered.tables | ({PANEL: json.dumps(panel).encode()} if panel else {}))
+        self.manifest.put(record, rendered.tables | ({PANEL: json.dumps(panel).encode()} if panel else {}))
         for name, data in due.items():
             with atomic_path(self.path / name) as partial_file:
                 partial_file.write_bytes(data)
@@ -101,7 +101,7 @@ class ResultFolder:
 
     def panels(self, without: Collection[str] = ()) -> Iterator[dict[str, Any]]:
         """Each case's part of the report, one at a time."""
-        return (json.loads(content) for case, content in self.ledger.pieces(PANEL) if case not in without)
+        return (json.loads(content) for case, content in self.manifest.pieces(PANEL) if case not in without)
 
     def write_tables(self, without: Collection[str] = ()) -> None:
         for name in TABLES:
@@ -119,14 +119,14 @@ class ResultFolder:
                 name = f"new-{name}"
             if name != wanted:
                 self.notes.append(f"{self.path / wanted} is your own or has been changed, so the new one is {name}")
-            self.ledger.note_written(name, digest)
+            self.manifest.note_written(name, digest)
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
 
     def _join_rows(self, name: str, without: Collection[str], path: Path) -> None:
         def tables() -> Iterator[bytes]:
-            return (content for case, content in self.ledger.pieces(name) if case not in without)
+            return (content for case, content in self.manifest.pieces(name) if case not in without)
 
         def readers() -> Iterator[csv.DictReader]:
             return (csv.DictReader(io.StringIO(table.decode("utf-8-sig"), newline="")) for table in tables())
@@ -141,7 +141,7 @@ class ResultFolder:
             writer.writerows(row for rows in readers() for row in rows)
 
     def _is_own_summary(self, name: str) -> bool:
-        return self.ledger.wrote(name, _digest(self.path / name) or "")
+        return self.manifest.wrote(name, _digest(self.path / name) or "")
 
     def _refuse_inputs(self, names: Collection[str]) -> None:
         for path in (self.path / name for name in names):
@@ -154,11 +154,11 @@ def open_results(path: Path, model: str, *, overwrite: bool = False, patience: f
     """The folder `path`, made if need be, for this caller alone. `model` is the fingerprint of what predicts."""
     if path.exists() and not path.is_dir():
         raise AnatomarkError(f"{path}: it is a file; give a folder for the results")
-    with open_ledger(path, patience) as ledger:
-        # `rm -r OUT/*` leaves the hidden ledger, whose cases must not live on in the tables.
-        for case in [r.case for r in ledger.records() if not any((path / name).exists() for name in r.files)]:
-            ledger.forget(case)
-        yield ResultFolder(path, ledger, model, overwrite)
+    with open_manifest(path, patience) as manifest:
+        # `rm -r OUT/*` leaves the hidden manifest, whose cases must not live on in the tables.
+        for case in [r.case for r in manifest.records() if not any((path / name).exists() for name in r.files)]:
+            manifest.forget(case)
+        yield ResultFolder(path, manifest, model, overwrite)
 
 
 def _digest(path: Path) -> str | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from anatomark.io.atomic import safe_name
 from anatomark.results.folder import open_results
-from anatomark.results.ledger import Record
+from anatomark.results.manifest import Record
 from anatomark.results.rendering import check_formats, render
 from anatomark.runtime.errors import AnatomarkError
 
@@ -23,7 +23,7 @@ def save_prediction(prediction: "Prediction", path: Path, case: str, formats: Co
     rendered = render(prediction, case, safe_name(case), formats)
     with open_results(path, prediction.model, overwrite=overwrite, patience=_PATIENCE) as folder:
         folder.clear_other_models({case})
-        earlier = folder.ledger.get(case)
+        earlier = folder.manifest.get(case)
         if earlier and (earlier.scan != rendered.scan or earlier.stem != safe_name(case)):
             if not overwrite:
                 raise AnatomarkError(f"{path}: another scan there is called {case!r}; give `case` or `overwrite=True`")

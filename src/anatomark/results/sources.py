@@ -10,7 +10,7 @@ from pathlib import Path
 
 from anatomark.geometry import Volume
 from anatomark.io import images, layouts
-from anatomark.results.ledger import Ledger, Record
+from anatomark.results.manifest import Manifest, Record
 from anatomark.results.rendering import volume_digest
 from anatomark.runtime.errors import AnatomarkError
 
@@ -87,18 +87,18 @@ def find_sources(
     return list({source.origin: source for source in sources}.values()), failures
 
 
-def name_cases(sources: Sequence[Source], ledger: Ledger) -> list[Source]:
+def name_cases(sources: Sequence[Source], manifest: Manifest) -> list[Source]:
     """The sources under names that no other scan has, in this batch or in an earlier one into the same folder."""
     namesakes: dict[str, list[Path]] = defaultdict(list)
     for source in sources:
         namesakes[source.case].append(source.path.parent)
     shared = {case: Path(os.path.commonpath(folders)) for case, folders in namesakes.items() if len(folders) > 1}
-    names = {source: record.case for source in sources if (record := ledger.from_origin(source.origin))}
+    names = {source: record.case for source in sources if (record := manifest.from_origin(source.origin))}
     taken = set(names.values())
     # Those whose own name is free go first, so that no name made up for another takes it.
     for source in sorted((source for source in sources if source not in names), key=lambda s: s.case in shared):
         for name in _possible_names(source, shared.get(source.case)):
-            record = ledger.get(name)
+            record = manifest.get(name)
             is_anothers = name != source.case and name in namesakes
             if name not in taken and not is_anothers and (record is None or source.is_scan_of(record)):
                 names[source] = name

@@ -11,6 +11,7 @@ from typing import Any
 from anatomark.runtime.errors import AnatomarkError
 
 HIDDEN = ".anatomark"
+_FILE = "ledger.sqlite"  # the name that released folders have
 
 # The exclusive lock keeps a second run out, and the system lifts it however this one ends.
 _SETUP = """
@@ -44,7 +45,7 @@ class Record:
     files: dict[str, str]
 
 
-class Ledger:
+class Manifest:
     """Records by case, each with its pieces of the tables and of the report. Nothing is held in memory."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -105,14 +106,14 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: Path, patience: float = 0.0) -> Iterator[Ledger]:
-    """The ledger of `folder`, for this caller alone. It waits `patience` seconds for another to finish."""
-    path = folder / HIDDEN / "ledger.sqlite"
+def open_manifest(folder: Path, patience: float = 0.0) -> Iterator[Manifest]:
+    """The manifest of `folder`, for this caller alone. It waits `patience` seconds for another to finish."""
+    path = folder / HIDDEN / _FILE
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=patience)) as database:
             database.executescript(_SETUP)
-            yield Ledger(database)
+            yield Manifest(database)
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise AnatomarkError(
