@@ -28,7 +28,7 @@ def cohort(tmp_path_factory):
 @pytest.fixture(scope="session")
 def training(cohort):
     """One quick training on `cohort`."""
-    from anatomark.training.run import run_training
+    from anatomark import run_training
 
     return run_training(cohort, effort=0.1, vertices=200)
 

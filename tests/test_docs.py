@@ -16,14 +16,14 @@ import numpy as np
 import pytest
 
 import anatomark
+import anatomark.api
 import anatomark.cli.demo
 import anatomark.cli.training
-import anatomark.training.run
+from anatomark.api import run_training
 from anatomark.cli.parser import build_parser
 from anatomark.cli.synthetic import synthetic_case, write_cohort
 from anatomark.evaluation import crossval, evaluate
-from anatomark.runtime.registry import PARTS
-from anatomark.training.run import run_training
+from anatomark.runtime.registry import REGISTRY
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -54,7 +54,7 @@ def spared_trainings(training, monkeypatch):
         given.append(data)
         return training
 
-    for module in (anatomark.training.run, anatomark.cli.training, crossval):
+    for module in (anatomark.api, anatomark.cli.training, crossval):
         monkeypatch.setattr(module, "run_training", record)
     return given
 
@@ -107,16 +107,16 @@ def test_commands_on_other_data_parse(page):
 @pytest.fixture
 def example(demo_folder, monkeypatch):
     """Runs a program of examples/, and returns the model that it saved. Its parts are forgotten afterwards."""
-    monkeypatch.setattr(anatomark.training.run, "run_training", lambda data, **more: run_training(data, **more | QUICK))
-    known = set(PARTS)
+    monkeypatch.setattr(anatomark.api, "run_training", lambda data, **more: run_training(data, **more | QUICK))
+    known = set(REGISTRY)
 
     def run(name):
         runpy.run_path(str(ROOT / "examples" / name))["main"]("train", "test/images/synthetic_16.nii.gz", "own")
         return anatomark.load("own")
 
     yield run
-    for name in set(PARTS) - known:
-        del PARTS[name]
+    for name in set(REGISTRY) - known:
+        del REGISTRY[name]
 
 
 def test_own_detector(example):
@@ -168,7 +168,9 @@ def anchors(page):
 
 @each_page([ROOT / "docs" / name for name in ("methods.md", "architecture.md", "dictionary-cost.md")])
 def test_named_code_exists(page):
-    names = re.findall(r"`((?:geometry|landmarks|learning|model|shapes|sparse|training|workers)\.[\w.]+)`", prose(page))
+    names = re.findall(
+        r"`((?:geometry|labelling|landmarks|learning|model|shapes|sparse|training)\.[\w.]+)`", prose(page)
+    )
     assert names
     for name in names:
         pkgutil.resolve_name(f"anatomark.{name}")

@@ -9,11 +9,11 @@ from scipy.spatial import KDTree
 from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, pieces_and_tunnels, subject, write_case
 
+from anatomark import run_training
 from anatomark.geometry import Grid, LabelMap, Landmarks, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import rotation_angle
 from anatomark.io.landmarks import write_landmarks
-from anatomark.training.run import run_training
 
 NAMES = {1: "jaw", 2: "kidneys", 3: "ring", 7: "gland"}
 SHAPES = {1: phantoms.jaw, 2: phantoms.kidneys, 3: phantoms.ring, 7: ellipsoid((0, -14, -46), (16, 13, 17))}

@@ -15,7 +15,7 @@ from anatomark.model import file as model_file
 from anatomark.model.methods import COSTS, DETECTORS
 from anatomark.model.trained import load
 from anatomark.runtime.errors import AnatomarkError
-from anatomark.runtime.registry import PARTS
+from anatomark.runtime.registry import REGISTRY
 from anatomark.training.run import run_training
 
 QUICK = {"effort": 0.02, "vertices": 100}
@@ -117,7 +117,7 @@ def test_a_newer_file_asks_for_an_upgrade(model, tmp_path, monkeypatch):
 
 
 def test_an_unknown_part_is_named(path, monkeypatch):
-    monkeypatch.delitem(PARTS, "locator")
+    monkeypatch.delitem(REGISTRY, "locator")
     assert "'locator'" in refusal(load, path)
 
 

@@ -3,6 +3,7 @@ import pytest
 from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, subject, write_case
 
+from anatomark import run_training
 from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import rotation_angle
@@ -13,7 +14,7 @@ from anatomark.preparation import annotate, prepare
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
 from anatomark.shapes import correspondence
-from anatomark.training.run import correspondence_warnings, folds, run_training
+from anatomark.training.run import correspondence_warnings, folds
 
 EGG = {1: ellipsoid(0, (30, 20, 24))}
 

@@ -12,26 +12,17 @@ from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.registry import stored
 
 if TYPE_CHECKING:
-    from anatomark.model.prediction import Prediction
-    from anatomark.model.trained import Model, load
-    from anatomark.training.run import run_training, train
+    from anatomark.api import Model, Prediction, load, run_training, train
 
 __all__ = ["AnatomarkError", "Model", "Prediction", "load", "run_training", "stored", "train"]
 
 # Imported on first use, so that `anatomark --help` does not wait for NumPy and Numba.
-_HOMES = {
-    "Model": "model.trained",
-    "load": "model.trained",
-    "Prediction": "model.prediction",
-    "run_training": "training.run",
-    "train": "training.run",
-}
 _PACKAGES = ("evaluation", "geometry", "io", "landmarks", "learning", "registration", "report", "shapes", "sparse")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"anatomark.{_HOMES[name]}"), name)
+    if name in __all__:
+        return getattr(import_module("anatomark.api"), name)
     if name in _PACKAGES:
         return import_module(f"anatomark.{name}")
     raise AttributeError(f"module 'anatomark' has no attribute {name!r}")

@@ -18,7 +18,7 @@ from anatomark.landmarks.ensemble import train_ensemble
 from anatomark.landmarks.view import SIDE, View, normalised
 from anatomark.learning.context import Context
 from anatomark.runtime.errors import AnatomarkError
-from anatomark.runtime.registry import PARTS
+from anatomark.runtime.registry import REGISTRY
 from anatomark.runtime.workers import Workers
 
 GRID = Grid((26, 26, 26), np.diag([2.0, 2.0, 2.0, 1.0]))
@@ -196,7 +196,7 @@ def test_no_subject_can_be_rebuilt_from_a_patch_model(subjects):
 def test_every_part_of_a_detector_can_be_stored(ensemble):
     def check(part):
         if not isinstance(part, np.ndarray | int | float):
-            assert isinstance(part, (tuple, *PARTS.values()))
+            assert isinstance(part, (tuple, *REGISTRY.values()))
             for child in part if isinstance(part, tuple) else vars(part).values():
                 check(child)
 

@@ -4,8 +4,8 @@ import pytest
 from anatomark.geometry import Grid
 from anatomark.geometry.transforms import random_rotations
 from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
+from anatomark.landmarks.learned.symmetry import mirror_partners
 from anatomark.landmarks.spatial import SpatialModel
-from anatomark.landmarks.symmetry import mirror_partners
 
 # Two pairs of left and right, and three points on the midline.
 LAYOUT = np.array([(30.0, 0, 0), (-30, 0, 0), (20, 30, 40), (-20, 30, 40), (0, -30, 10), (0, 10, 70), (0, 0, -60)])

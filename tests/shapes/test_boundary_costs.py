@@ -10,7 +10,7 @@ from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.transforms import normal_frames, random_rotations
 from anatomark.learning.context import Context
 from anatomark.runtime.errors import AnatomarkError
-from anatomark.runtime.registry import PARTS
+from anatomark.runtime.registry import REGISTRY
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
@@ -54,7 +54,7 @@ def errors_after_search(cost, example, shift):
 
 def leaves(part):
     if dataclasses.is_dataclass(part):
-        assert type(part) in PARTS.values()
+        assert type(part) in REGISTRY.values()
         part = tuple(getattr(part, field.name) for field in dataclasses.fields(part))
     return [leaf for item in part for leaf in leaves(item)] if isinstance(part, tuple | list) else [part]
 

@@ -7,7 +7,6 @@ from anatomark import report
 from anatomark.cli import terminal
 from anatomark.cli.running import open_cluster
 from anatomark.cli.terminal import counted
-from anatomark.model.file import fingerprint
 from anatomark.model.trained import load
 from anatomark.results.batch import Batch
 from anatomark.results.folder import open_results
@@ -26,7 +25,7 @@ def predict(options: Namespace) -> bool:
         raise AnatomarkError(next(iter(unusable.values())))
     with (
         open_cluster(options.scheduler) as cluster,
-        open_results(options.out, fingerprint(model), overwrite=options.overwrite) as folder,
+        open_results(options.out, model.fingerprint, overwrite=options.overwrite) as folder,
         terminal.progress(quiet=True) as show,
     ):
         named = name_cases(sources, folder.manifest)

@@ -7,10 +7,10 @@ import numpy as np
 
 from anatomark.geometry import Scan
 from anatomark.landmarks.detector import Candidates, Detector, DetectorTrainer, LandmarkExample, Location
-from anatomark.landmarks.locator import Locator, train_locator
-from anatomark.landmarks.point_net import PointNet, sightings, train_point_net
+from anatomark.landmarks.learned.locator import Locator, train_locator
+from anatomark.landmarks.learned.point_net import PointNet, sightings, train_point_net
+from anatomark.landmarks.learned.symmetry import mirror_partners
 from anatomark.landmarks.spatial import SpatialModel
-from anatomark.landmarks.symmetry import mirror_partners
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
 

@@ -22,7 +22,7 @@ _SPLICED = 0.6  # of the samples
 _CONTRAST = (0.12, 0.55, 0.02, 0.025, 1.0)  # standard deviations of the log gain, log bend, offset, noise and twist
 
 
-class Shaker:
+class Augmentation:
     """The random disturbances of one scan's samples: its view, shape, sharpness and contrast.
 
     Warps have wavelengths of a few times `size` mm. With the chance `crop`, the view loses part of one axis, down to
@@ -45,6 +45,10 @@ class Shaker:
         self._waves = unit(rng.standard_normal((_WAVES, 3))).T * frequencies
         self._phases = rng.uniform(0, 2 * np.pi, _WAVES)
         self._heights = rng.normal(0, _WARP / np.sqrt(_WAVES), (_WAVES, 3)) / frequencies[:, None]
+
+    def anywhere(self, count: int) -> np.ndarray:
+        """(count, 3) points spread evenly over what is left of the view."""
+        return self.grid.to_world(self.rng.random((count, 3)) * self.grid.shape - 0.5)
 
     def frames(self, count: int, degrees: float | np.ndarray, stretch: float) -> np.ndarray:
         """(count, 3, 3) near the identity: turned, scaled and sheared."""
@@ -71,9 +75,9 @@ class Shaker:
         """Coarse scales slip against the finest, so that one subject's surroundings cannot be memorised."""
         return self.rng.normal(centres, _SLIP * step) if step else centres
 
-    def recolour(self, features: np.ndarray, offsets: np.ndarray, tones: int) -> None:
-        """Change the contrast of each row's samples, taken at `offsets`, and of the `tones` columns after them."""
-        count, width = len(features), len(offsets) + tones
+    def recolour(self, features: np.ndarray, offsets: np.ndarray, quartiles: int) -> None:
+        """Change the contrast of each row's samples, taken at `offsets`, and of the `quartiles` columns after them."""
+        count, width = len(features), len(offsets) + quartiles
         radius = np.linalg.norm(offsets, axis=1).max()
         depths = np.where(
             self.rng.random(count) < _SPLICED * self._splices,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anatomark.geometry import Scan
-from anatomark.learning.augmentation import Shaker
+from anatomark.learning.augmentation import Augmentation
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 
@@ -35,37 +35,41 @@ class Probe:
         centres: np.ndarray,
         frames: np.ndarray,
         extra: np.ndarray | None = None,
-        tones: np.ndarray | None = None,
-        shaker: Shaker | None = None,
+        quartiles: np.ndarray | None = None,
+        augmentation: Augmentation | None = None,
     ) -> np.ndarray:
         """(n, features) float32: the samples around each centre, and the columns of `extra`.
 
-        `tones` are the quartiles of a structure's intensities. With them, each sample comes a second time, as its
+        `quartiles` are those of a structure's intensities. With them, each sample comes a second time, as its
         likeness to that structure: a bump that a perceptron would need several units for at every sample.
         """
         width = sum(map(len, self.patterns))
-        known = width if tones is None else 2 * width + len(tones)
+        known = width if quartiles is None else 2 * width + len(quartiles)
         features = np.empty((len(centres), known + (0 if extra is None else extra.shape[1])), np.float32)
         column = 0
         for pattern, step in zip(self.patterns, self.steps, strict=True):
             at, offsets, view = centres, pattern * step, None
-            if shaker:
-                at, offsets, view = shaker.slipped(centres, step - self.steps[0]), shaker.warped(offsets), shaker.view
-                step = max(step, shaker.blur)
+            if augmentation:
+                at, offsets, view = (
+                    augmentation.slipped(centres, step - self.steps[0]),
+                    augmentation.warped(offsets),
+                    augmentation.view,
+                )
+                step = max(step, augmentation.blur)
             scan.sample(at, frames, offsets / step, step, outside=self.outside, view=view, out=features, column=column)
             column += len(pattern)
-        if tones is not None:
-            features[:, width : width + len(tones)] = tones
-        if shaker:
-            shaker.recolour(features, self.offsets, 0 if tones is None else len(tones))
-        if tones is not None:
+        if quartiles is not None:
+            features[:, width : width + len(quartiles)] = quartiles
+        if augmentation:
+            augmentation.recolour(features, self.offsets, 0 if quartiles is None else len(quartiles))
+        if quartiles is not None:
             _liken(features, width)
         if extra is not None:
             features[:, known:] = extra
         return features
 
 
-def waves(positions: np.ndarray) -> np.ndarray:
+def positional_encoding(positions: np.ndarray) -> np.ndarray:
     """(n, 27) features that let a network tell apart positions of about unit spread."""
     phases = (positions @ np.r_[2 * _DIRECTIONS, 4 * _DIRECTIONS].T).astype(np.float32)
     return np.hstack([0.4 * positions, 0.3 * np.sin(phases), 0.3 * np.cos(phases)], dtype=np.float32)

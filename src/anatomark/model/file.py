@@ -13,7 +13,7 @@ from anatomark.io import limits
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.runtime.errors import AnatomarkError
-from anatomark.runtime.registry import PARTS
+from anatomark.runtime.registry import REGISTRY
 
 FORMAT_VERSION = 1
 _KEY = "anatomark"
@@ -60,7 +60,7 @@ def fingerprint(model: Any) -> str:
 
 def _flatten(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
-    names = {cls: name for name, cls in PARTS.items()}
+    names = {cls: name for name, cls in REGISTRY.items()}
 
     def visit(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -95,11 +95,11 @@ def _build(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
         return arrays[tree["array"]]
     if "entries" in tree:
         return {key: _build(item, arrays) for key, item in dict(tree["entries"]).items()}
-    if tree["part"] not in PARTS:
+    if tree["part"] not in REGISTRY:
         raise AnatomarkError(
             f"it holds a part {tree['part']!r} that is not known here; import the code that defines it first"
         )
-    return PARTS[tree["part"]](**{key: _build(item, arrays) for key, item in dict(tree["fields"]).items()})
+    return REGISTRY[tree["part"]](**{key: _build(item, arrays) for key, item in dict(tree["fields"]).items()})
 
 
 def _digest(tree: Any, arrays: dict[str, np.ndarray]) -> str:

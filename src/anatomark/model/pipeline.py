@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anatomark.geometry import Mesh, Scan
+from anatomark.labelling.fitted.labeller import StructureModel, Surface, segment
 from anatomark.landmarks.placing import LandmarkModel, Placement
 from anatomark.runtime.registry import stored
-from anatomark.shapes.segmenting import StructureModel, Surface, segment
 from anatomark.shapes.tips import Tip
 
 _LEAST_SHARE_IN_VIEW = 0.08  # of a structure's vertices, for it to be fitted at all

@@ -1,8 +1,6 @@
 """What a model says about one scan."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import numpy as np
 from anatomark.geometry import LabelMap, Landmarks, Mesh, Volume
 from anatomark.io import images, voxels
 from anatomark.landmarks.detector import Candidates
-from anatomark.results.saving import save_prediction
+from anatomark.model.doubts import Doubt
 from anatomark.runtime.errors import AnatomarkError
 
 
@@ -58,7 +56,7 @@ class Prediction:
     candidates: dict[str, Candidates]
     labels: LabelMap | None
     structures: dict[str, Structure]
-    doubts: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
     case: str = "scan"
     model: str = ""
     axes: np.ndarray | None = None
@@ -71,17 +69,6 @@ class Prediction:
     @property
     def meshes(self) -> dict[str, Mesh]:
         return {name: found.mesh for name, found in self.structures.items() if found.mesh is not None}
-
-    def save(
-        self, folder: str | Path, case: str | None = None, *, formats: Collection[str] = (), overwrite: bool = False
-    ) -> None:
-        """Write the labels, landmarks and meshes as `anatomark predict` does, and add their rows to its two tables.
-
-        `formats` adds any of "fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg" and "candidates". Without
-        `overwrite`, corrected files are kept, and a folder with another model's results or another scan of this name is
-        refused.
-        """
-        save_prediction(self, Path(folder), self.case if case is None else case, formats, overwrite)
 
     def to_sitk(self) -> Any:
         """The labels as a `SimpleITK.Image` on the scan's grid."""
@@ -99,8 +86,3 @@ class Prediction:
         if self.labels is None:
             raise AnatomarkError("the model has no structures, so there are no labels; use `.landmarks`")
         return Volume(self.labels.array, self.image.grid, self.image.source)
-
-    def _repr_html_(self) -> str:
-        from anatomark import report
-
-        return report.prediction_html(self)

@@ -1,6 +1,6 @@
 """A trained model: predicting with it, saving it and loading it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box, paint
 from anatomark.io.images import as_volume, case_name
 from anatomark.model.calibration import Calibration, QualityScale
+from anatomark.model.doubts import Doubt
 from anatomark.model.file import fingerprint, read_model, write_model
 from anatomark.model.pipeline import Pipeline
 from anatomark.model.prediction import Prediction, Structure
@@ -55,12 +56,15 @@ class Model:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write one file, atomically. An existing file is kept unless `overwrite` is set or it is this very model."""
-        write_model(self, Path(path), overwrite=overwrite)
+        write_model(self._plain(), Path(path), overwrite=overwrite)
 
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the model's contents."""
-        return fingerprint(self)
+        return fingerprint(self._plain())
+
+    def _plain(self) -> "Model":
+        return Model(*(getattr(self, field.name) for field in fields(self)))
 
     def predict(self, image: Any) -> Prediction:
         """Predict one scan: a path, a `Volume`, a SimpleITK or nibabel image, or an (array, RAS affine) pair."""
@@ -94,7 +98,7 @@ class Model:
             dict(zip(self.landmark_names, placement.candidates, strict=False)),
             labels,
             structures,
-            self._doubts(recognition, in_view, probabilities, radii, structures),
+            self._doubts(recognition, in_view, probabilities, radii, structures, qualities),
             case_name(image) if isinstance(image, str | Path) else "scan",
             self.fingerprint,
         )
@@ -121,19 +125,23 @@ class Model:
         probabilities: np.ndarray,
         radii: np.ndarray,
         structures: dict[str, Structure],
-    ) -> tuple[str, ...]:
+        qualities: dict[int, float],
+    ) -> tuple[Doubt, ...]:
         if recognition < _RECOGNISED:
-            return ("not found: the scan does not look like the training scans",)
-        doubts = ["the scan is unlike the training scans"] if recognition < _FAMILIAR else []
-        unsure = ((in_view > _MAY_BE_IN_VIEW) & (probabilities < _DOUBTFUL_BELOW)) | (
-            radii > _DOUBTFUL_RADIUS * self.calibration.usual_radii
-        )
-        doubts += [f"landmark {self.landmark_names[n]} is uncertain" for n in np.flatnonzero(unsure)]
+            return (Doubt.of("anatomy not found", recognition, _RECOGNISED),)
+        doubts = [Doubt.of("unfamiliar scan", recognition, _FAMILIAR)] if recognition < _FAMILIAR else []
+        for n, name in enumerate(self.landmark_names):
+            if in_view[n] > _MAY_BE_IN_VIEW and probabilities[n] < _DOUBTFUL_BELOW:
+                doubts.append(Doubt.of("improbable landmark", probabilities[n], _DOUBTFUL_BELOW, landmark=name))
+            elif radii[n] > (widest := _DOUBTFUL_RADIUS * self.calibration.usual_radii[n]):
+                doubts.append(Doubt.of("vague landmark", radii[n], widest, landmark=name))
         for name, structure in structures.items():
+            scale = self._scales[structure.label]
             if not structure.found:
-                doubts.append(f"{name} was not found")
-            elif structure.quality < self._scales[structure.label].doubtful:
-                doubts.append(f"{name} has a low quality score")
+                least = _NO_STRUCTURE_BELOW * scale.usual_dice
+                doubts.append(Doubt.of("structure not found", qualities.get(structure.label), least, structure=name))
+            elif structure.quality < scale.doubtful:
+                doubts.append(Doubt.of("low quality", structure.quality, scale.doubtful, structure=name))
         return tuple(doubts)
 
 

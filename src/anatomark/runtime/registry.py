@@ -1,11 +1,11 @@
-"""The register of classes that a model file may hold."""
+"""The registry of classes that a model file may hold."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T", bound=type)
 
-PARTS: dict[str, type] = {}
+REGISTRY: dict[str, type] = {}
 
 
 def stored(name: str) -> Callable[[T], T]:
@@ -16,7 +16,7 @@ def stored(name: str) -> Callable[[T], T]:
     """
 
     def register(cls: T) -> T:
-        PARTS[name] = cls
+        REGISTRY[name] = cls
         return cls
 
     return register

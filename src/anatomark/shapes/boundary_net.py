@@ -9,10 +9,10 @@ from anatomark.geometry import Mesh, Scan
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import least_aligned_axes, normal_frames
-from anatomark.learning.augmentation import Shaker, supply_from
+from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, softmax, train_network
-from anatomark.learning.probe import Probe, waves
+from anatomark.learning.probe import Probe, positional_encoding
 from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
@@ -40,7 +40,9 @@ class BoundaryNet:
         frames = normal_frames(mesh.normals[some], self.guides[some] @ rotation.T)
         costs = np.zeros((len(mesh.vertices), len(self.offsets)), np.float32)
         costs[some] = -self.network(
-            self.probe.read(scan, mesh.vertices[some], frames, waves(self.places[some]), inner_tones(scan, mesh))
+            self.probe.read(
+                scan, mesh.vertices[some], frames, positional_encoding(self.places[some]), inner_quartiles(scan, mesh)
+            )
         )
         return Profiles(self.offsets, costs, temperature=1.0)
 
@@ -58,7 +60,7 @@ def surface_step(mean: Mesh, voxel: float) -> float:
     return max(voxel, float(np.sqrt(mean.area)) / 170)
 
 
-def inner_tones(scan: Scan, mesh: Mesh) -> np.ndarray:
+def inner_quartiles(scan: Scan, mesh: Mesh) -> np.ndarray:
     """The quartiles of the intensities well inside `mesh`."""
     depth = 1.2 * abs(mesh.volume) / mesh.area
     some = slice(None, None, 1 + len(mesh.vertices) // 1000)
@@ -82,7 +84,7 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
             e,
             unit(e.mesh.smoothed(e.mesh.normals, rounds)),
             np.flatnonzero(e.scan.grid.contains(e.mesh.vertices)),
-            inner_tones(e.scan, e.mesh),
+            inner_quartiles(e.scan, e.mesh),
         )
         for e in examples
     ]
@@ -90,22 +92,24 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
     def draw(
         case: tuple[SurfaceExample, np.ndarray, np.ndarray, np.ndarray], count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        example, normals, seen, tones = case
-        shaker = Shaker(rng, example.scan, 12 * step, crop=0.15)
-        in_view = seen[shaker.grid.contains(example.mesh.vertices[seen])]
+        example, normals, seen, quartiles = case
+        augmentation = Augmentation(rng, example.scan, 12 * step, crop=0.15)
+        in_view = seen[augmentation.grid.contains(example.mesh.vertices[seen])]
         chosen = rng.choice(in_view if len(in_view) else seen, count)
-        frames = normal_frames(normals[chosen], guides[chosen] @ example.rotation.T) @ shaker.frames(count, 12, 0.1)
+        frames = normal_frames(normals[chosen], guides[chosen] @ example.rotation.T) @ augmentation.frames(
+            count, 12, 0.1
+        )
         moves = rng.standard_normal(count) * rng.choice([0.15, 0.5], count) * offsets[-1]
         centres = example.mesh.vertices[chosen] - np.einsum(
-            "nij,nj->ni", frames, shaker.warped(np.outer(moves, [1, 0, 0]))
+            "nij,nj->ni", frames, augmentation.warped(np.outer(moves, [1, 0, 0]))
         )
         features = probe.read(
             example.scan,
             centres,
             frames,
-            waves(places[chosen] + rng.normal(0, 0.15, (count, 3))),
-            tones,
-            shaker,
+            positional_encoding(places[chosen] + rng.normal(0, 0.15, (count, 3))),
+            quartiles,
+            augmentation,
         )
         return features, softmax(-2 * ((offsets - moves[:, None]) / step) ** 2)
 

@@ -1,7 +1,6 @@
 """Training: prepare the cases, rehearse on left-out ones to calibrate, and train on all."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from anatomark.check.dataset import FEWEST_EXAMPLES, check_dataset
 from anatomark.geometry.intensity import Modality
 from anatomark.io.dataset import Dataset, open_dataset
 from anatomark.io.problems import Problem, raise_first_error
+from anatomark.labelling.fitted.labeller import StructureModel, train_structure
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.placing import train_landmarks
 from anatomark.model.calibration import Calibration, Trial
@@ -24,7 +24,6 @@ from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Remote, Workers
 from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.cost import CostTrainer
-from anatomark.shapes.segmenting import StructureModel, train_structure
 from anatomark.shapes.tips import find_tips
 
 MAX_LANDMARKS = 1000
@@ -50,14 +49,6 @@ class Training:
     prepared: TrainingSet
     trials: tuple[Trial, ...]
     warnings: tuple[str, ...]
-
-
-def train(data: str | os.PathLike[str] | Dataset, **options: Any) -> Model:
-    """Train a model on a folder of annotated scans. The options are those of `run_training`."""
-    training = run_training(data, **options)
-    for warning in training.warnings:
-        warnings.warn(warning, stacklevel=2)
-    return training.model
 
 
 def run_training(

@@ -1,7 +1,7 @@
 import numpy as np
 from volume_files import random_grid
 
-from anatomark.shapes.blocks import BLOCK, assemble
+from anatomark.labelling.fitted.blocks import BLOCK, assemble
 
 LATTICE = random_grid(1, (5, 6, 7))
 CELLS = np.argwhere(np.ones(LATTICE.shape))

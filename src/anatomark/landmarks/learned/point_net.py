@@ -12,8 +12,8 @@ from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
 from anatomark.geometry.transforms import random_rotations, rotation_angle
 from anatomark.landmarks.detector import Candidates, LandmarkExample
-from anatomark.landmarks.votes import offsets_in, read_votes, vote_gradient
-from anatomark.learning.augmentation import Shaker, supply_from
+from anatomark.landmarks.learned.votes import offsets_in, read_votes, vote_gradient
+from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.network import Network, sigmoid, train_network
 from anatomark.learning.probe import Probe
 from anatomark.runtime.registry import stored
@@ -126,17 +126,20 @@ def train_point_net(
     probe = Probe((ball_pattern(5),) * len(steps), tuple(steps.tolist()), outside=-0.25)
 
     def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
-        shaker, goal = Shaker(rng, sighting.scan, reach, crop=0.3), np.nan_to_num(sighting.position, nan=1e6)
+        augmentation, goal = (
+            Augmentation(rng, sighting.scan, reach, crop=0.3),
+            np.nan_to_num(sighting.position, nan=1e6),
+        )
         centres = rng.normal(goal, reach * rng.choice([0.07, 0.2, 0.47, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]))
-        anywhere = (rng.random(count) < 0.14) | ~shaker.grid.contains(centres)
-        centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
-        frames = sighting.frame @ shaker.frames(count, 8, 0.08)
-        offsets = shaker.unwarped(offsets_in(frames, centres, goal)[:, 0])
+        anywhere = (rng.random(count) < 0.14) | ~augmentation.grid.contains(centres)
+        centres[anywhere] = augmentation.anywhere(anywhere.sum())
+        frames = sighting.frame @ augmentation.frames(count, 8, 0.08)
+        offsets = augmentation.unwarped(offsets_in(frames, centres, goal)[:, 0])
         # Seen from a wrong side, the scan stands in for anatomy that the training set does not show.
         strange = rng.random(count) < 0.08
         frames[strange] = frames[strange] @ rng.choice(_WRONG_SIDES, strange.sum())
         offsets[strange] = 10 * reach
-        return probe.read(sighting.scan, centres, frames, shaker=shaker), offsets / (reach / 2)
+        return probe.read(sighting.scan, centres, frames, augmentation=augmentation), offsets / (reach / 2)
 
     def loss(outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         reaches = np.sqrt(np.einsum("ni,ni->n", offsets, offsets))[:, None] / 2

@@ -11,13 +11,13 @@ import numpy as np
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import ball_pattern, box_pattern, sample
-from anatomark.learning.augmentation import Shaker, supply_from
+from anatomark.labelling.fitted.blocks import BLOCK, assemble
+from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, sigmoid, train_network
-from anatomark.learning.probe import Probe, waves
+from anatomark.learning.probe import Probe, positional_encoding
 from anatomark.runtime.registry import stored
-from anatomark.shapes.blocks import BLOCK, assemble
-from anatomark.shapes.boundary_net import inner_tones
+from anatomark.shapes.boundary_net import inner_quartiles
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
@@ -50,7 +50,7 @@ class RegionNet:
         )
         lattice = Grid.around(box, 2 * step, margin=2 * step)
         lattice = Grid.from_axes(lattice.shape, rotation @ lattice.axes, rotation @ lattice.index_to_world[:3, 3])
-        inside, tones = rasterise(mesh, lattice), inner_tones(scan, mesh)
+        inside, quartiles = rasterise(mesh, lattice), inner_quartiles(scan, mesh)
         probed, cells, blocks = (
             np.zeros(lattice.shape, bool),
             [np.empty((0, 3), int)],
@@ -61,10 +61,10 @@ class RegionNet:
             centres = lattice.to_world(front)
             seen = scan.grid.depth(centres) > -3 * step
             front, centres = front[seen], centres[seen]
-            places = waves((centres - mesh.vertices.mean(axis=0)) @ rotation / radius)
+            places = positional_encoding((centres - mesh.vertices.mean(axis=0)) @ rotation / radius)
             parts = [slice(first, first + _PROBES_AT_ONCE) for first in range(0, len(front), _PROBES_AT_ONCE)]
             logits = [
-                self.network(self.probe.read(scan, centres[part], rotation, places[part], tones)) for part in parts
+                self.network(self.probe.read(scan, centres[part], rotation, places[part], quartiles)) for part in parts
             ]
             cells.append(front)
             blocks.append(sigmoid(np.concatenate([blocks[0], *logits])))
@@ -85,23 +85,23 @@ def train_region(
     probe = Probe((ball_pattern(7), ball_pattern(5), ball_pattern(5)), (step, 2.5 * step, 6 * step))
 
     def draw(case: tuple[SurfaceExample, Region, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-        example, region, edge, tones = case
-        shaker, radius = Shaker(rng, example.scan, 12 * step, crop=0.15), example.mesh.radius
+        example, region, edge, quartiles = case
+        augmentation, radius = Augmentation(rng, example.scan, 12 * step, crop=0.15), example.mesh.radius
         spreads = rng.choice(
             [1.5 * step, max(2.5 * step, 0.2 * radius), 0.6 * radius],
             (2 * count, 1),
             p=[0.5, 0.4, 0.1],
         )
         centres = rng.normal(rng.choice(edge, 2 * count), spreads)
-        centres = centres[np.argsort(shaker.grid.depth(centres) < -step, kind="stable")[:count]]
-        frames = example.rotation @ shaker.frames(count, 10, 0.1)
+        centres = centres[np.argsort(augmentation.grid.depth(centres) < -step, kind="stable")[:count]]
+        frames = example.rotation @ augmentation.frames(count, 10, 0.1)
         places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, 0.17)
-        features = probe.read(example.scan, centres, frames, waves(places), tones, shaker)
-        return features, sample(region.mask, centres, frames, shaker.warped(BLOCK * step), gain=1 / 255)
+        features = probe.read(example.scan, centres, frames, positional_encoding(places), quartiles, augmentation)
+        return features, sample(region.mask, centres, frames, augmentation.warped(BLOCK * step), gain=1 / 255)
 
     edges = (region.outline() for region in regions)  # one at a time, as each holds a whole field
     cases = [
-        (e, r, edge.thinned(2 * step).points, inner_tones(e.scan, e.mesh))
+        (e, r, edge.thinned(2 * step).points, inner_quartiles(e.scan, e.mesh))
         for e, r, edge in zip(examples, regions, edges, strict=True)
         if len(edge.points)
     ]

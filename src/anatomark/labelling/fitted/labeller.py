@@ -11,6 +11,8 @@ from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import resample
 from anatomark.geometry.transforms import Similarity
+from anatomark.labelling.fitted.region_net import RegionNet, train_region
+from anatomark.labelling.fitted.whole_net import WholeNet, train_whole
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import surface_step
@@ -19,8 +21,6 @@ from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
 from anatomark.shapes.fitting import fit_shape
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.outline import SMALLEST_PIECE, Outline, drawn_onto, solid
-from anatomark.shapes.region_net import RegionNet, train_region
-from anatomark.shapes.whole_net import WholeNet, train_whole
 
 _AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
 _SAY_OF_THE_FIT = 0.18  # the fitted shape's share in each voxel's chance, beside the networks'

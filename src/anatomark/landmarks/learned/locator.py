@@ -15,9 +15,9 @@ from anatomark.geometry.transforms import (
     rotation_angle,
 )
 from anatomark.landmarks.detector import LandmarkExample, Location
+from anatomark.landmarks.learned.votes import consensus, offsets_in, read_votes, vote_gradient
 from anatomark.landmarks.spatial import SpatialModel
-from anatomark.landmarks.votes import consensus, offsets_in, read_votes, vote_gradient
-from anatomark.learning.augmentation import Shaker, supply_from
+from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
@@ -121,19 +121,23 @@ def train_locator(
 
         def draw(case: tuple[LandmarkExample, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
             example, positions = case
-            shaker = Shaker(
+            augmentation = Augmentation(
                 rng, example.scan, unit, crop=0.3 if compass else 0.6, keep=0.5 if compass else 0.25, splice=False
             )
             goals = positions.mean(axis=0, keepdims=True) if compass else positions[beacons]
             centres = rng.normal(rng.choice(goals, count), extent / (14 if compass else 8))
-            anywhere = (rng.random(count) < 0.3) | ~shaker.grid.contains(centres)
-            centres[anywhere] = shaker.grid.to_world(rng.random((anywhere.sum(), 3)) * shaker.grid.shape - 0.5)
-            frames = example.rotation @ shaker.frames(count, rng.choice([12, 30, 80], count) if compass else 8, 0.09)
+            anywhere = (rng.random(count) < 0.3) | ~augmentation.grid.contains(centres)
+            centres[anywhere] = augmentation.grid.to_world(
+                rng.random((anywhere.sum(), 3)) * augmentation.grid.shape - 0.5
+            )
+            frames = example.rotation @ augmentation.frames(
+                count, rng.choice([12, 30, 80], count) if compass else 8, 0.09
+            )
             if compass:
                 tips = centres[:, None] + 2 * unit * example.rotation.T
                 goals = np.concatenate([np.broadcast_to(goals, (count, 1, 3)), tips], axis=1)
-            offsets = shaker.unwarped(offsets_in(frames, centres, goals))
-            return probe.read(example.scan, centres, frames, shaker=shaker), offsets / unit
+            offsets = augmentation.unwarped(offsets_in(frames, centres, goals))
+            return probe.read(example.scan, centres, frames, augmentation=augmentation), offsets / unit
 
         def loss(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
             gradient = vote_gradient(outputs.reshape(len(outputs), -1, 4), targets)

@@ -11,20 +11,20 @@ import numpy as np
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.sampling import box_pattern, sample
-from anatomark.learning.augmentation import Shaker
+from anatomark.labelling.fitted.blocks import BLOCK, assemble
+from anatomark.learning.augmentation import Augmentation
 from anatomark.learning.context import Context
 from anatomark.learning.convolution import ConvNet, train_convolutions
 from anatomark.learning.network import sigmoid
 from anatomark.runtime.registry import stored
-from anatomark.shapes.blocks import BLOCK, assemble
-from anatomark.shapes.boundary_net import inner_tones
+from anatomark.shapes.boundary_net import inner_quartiles
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
 _CROP = box_pattern(11, 11, 11)  # the cells of one training step
 _LARGEST_RADIUS = 13  # in steps, so that a crop holds most of the structure
 _STEPS = 4500
-_LEAST_EFFORT = 0.35  # a rehearsal, or one of many structures, gets too few steps for it
+_LEAST_EFFORT = 0.35  # a calibration fold, or one of many structures, gets too few steps for it
 
 
 @stored("whole-net")
@@ -39,7 +39,7 @@ class WholeNet:
         """The chance that each voxel around `mesh` is inside the structure."""
         lattice = Grid.around(mesh.vertices, 2 * self.step, margin=7 * self.step, rotation=rotation)
         centres, cells = lattice.points(), np.argwhere(np.ones(lattice.shape))
-        values = scan.sample(centres, rotation, BLOCK, self.step) - inner_tones(scan, mesh)[1]
+        values = scan.sample(centres, rotation, BLOCK, self.step) - inner_quartiles(scan, mesh)[1]
         features = _features(values, (centres - mesh.vertices.mean(axis=0)) @ rotation / mesh.radius)
         return assemble(lattice, np.zeros(lattice.shape, bool), cells, sigmoid(self.network(features, cells)))
 
@@ -51,17 +51,17 @@ def train_whole(
     if context.effort < _LEAST_EFFORT or np.median([e.mesh.radius for e in examples]) > _LARGEST_RADIUS * step:
         return None
     rng = context.rng("whole")
-    cases = [(e, region, inner_tones(e.scan, e.mesh)[1]) for e, region in zip(examples, regions, strict=True)]
+    cases = [(e, region, inner_quartiles(e.scan, e.mesh)[1]) for e, region in zip(examples, regions, strict=True)]
 
     def draw() -> tuple[np.ndarray, np.ndarray]:
-        example, region, tone = cases[rng.integers(len(cases))]
-        shaker, middle = Shaker(rng, example.scan, 12 * step, crop=0), example.mesh.vertices.mean(axis=0)
-        frame = example.rotation @ shaker.frames(1, 10, 0.1)[0]
+        example, region, median = cases[rng.integers(len(cases))]
+        augmentation, middle = Augmentation(rng, example.scan, 12 * step, crop=0), example.mesh.vertices.mean(axis=0)
+        frame = example.rotation @ augmentation.frames(1, 10, 0.1)[0]
         centres = (
             rng.normal((rng.choice(example.mesh.vertices) + middle) / 2, 2 * step)
-            + shaker.warped(2 * step * _CROP) @ frame.T
+            + augmentation.warped(2 * step * _CROP) @ frame.T
         )
-        values = (example.scan.sample(centres, frame, BLOCK, step) - rng.normal(tone, 0.02)) * rng.lognormal(0, 0.15)
+        values = (example.scan.sample(centres, frame, BLOCK, step) - rng.normal(median, 0.02)) * rng.lognormal(0, 0.15)
         values += rng.normal(0, 0.03) * rng.standard_normal(values.shape, np.float32)
         places = (centres - middle) @ example.rotation / example.mesh.radius + rng.normal(0, 0.15, 3)
         return _features(values, places), sample(region.mask, centres, frame, BLOCK * step, gain=1 / 255)

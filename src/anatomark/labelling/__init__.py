@@ -1,0 +1,1 @@
+"""From starting meshes to every structure's mask and final mesh."""

@@ -1,0 +1,1 @@
+"""The default landmark stages: networks whose probes vote for the anatomy, and then for each landmark."""

@@ -1,0 +1,55 @@
+"""Why a person should look at a prediction."""
+
+from typing import Literal, Self
+
+Kind = Literal[
+    "anatomy not found",
+    "unfamiliar scan",
+    "improbable landmark",
+    "vague landmark",
+    "structure not found",
+    "low quality",
+]
+
+_SENTENCES: dict[Kind, str] = {
+    "anatomy not found": "not found: the scan does not look like the training scans",
+    "unfamiliar scan": "the scan is unlike the training scans",
+    "improbable landmark": "landmark {} is uncertain",
+    "vague landmark": "landmark {} is uncertain",
+    "structure not found": "{} was not found",
+    "low quality": "{} has a low quality score",
+}
+
+
+class Doubt(str):
+    """One reason, as a sentence that also has its facts as fields.
+
+    `landmark` or `structure` names what it is about; both are None if it is about the scan. `value` is the measure that
+    crossed `threshold`: the chance that the scan shows the anatomy, a landmark's probability, a vague landmark's radius
+    in mm, or a structure's quality. It is None for a structure that lies out of view.
+
+    >>> doubt = Doubt.of("low quality", 0.61, 0.8, structure="liver")
+    >>> doubt, doubt.structure, doubt.threshold
+    ('liver has a low quality score', 'liver', 0.8)
+    """
+
+    kind: Kind
+    value: float | None
+    threshold: float
+    landmark: str | None
+    structure: str | None
+
+    @classmethod
+    def of(
+        cls,
+        kind: Kind,
+        value: float | None,
+        threshold: float,
+        *,
+        landmark: str | None = None,
+        structure: str | None = None,
+    ) -> Self:
+        doubt = cls(_SENTENCES[kind].format(structure if landmark is None else landmark))
+        doubt.kind, doubt.landmark, doubt.structure = kind, landmark, structure
+        doubt.value, doubt.threshold = None if value is None else float(value), float(threshold)
+        return doubt
