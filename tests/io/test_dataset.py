@@ -182,3 +182,12 @@ def test_corrected_predictions_are_training_data(root):
     assert dataset.cases[0].read_meshes() == {}
     assert list(open_dataset(root, images_required=False).cases[0].read_meshes()) == ["right"]
     assert [(problem.severity, problem.file.name) for problem in check_dataset(root)] == [("warning", "landmarks.csv")]
+
+
+def test_further_columns_of_the_case_table_are_covariates(tmp_path):
+    (tmp_path / "skulls.csv").write_text("case,name,x_lps_mm,y_lps_mm,z_lps_mm\na,tip,1,2,3\nb,tip,4,5,6\n")
+    (tmp_path / "cases.csv").write_text("Case;Patient ID;Age\nA.stl;p1;3,5\nb;p1;\n")
+    for given in (tmp_path, tmp_path / "skulls.csv"):
+        cases = open_dataset(given, images_required=False).cases
+        assert [(c.name, c.group, c.covariates["Age"]) for c in cases] == [("a", "p1", "3,5"), ("b", "p1", "")]
+        assert cases[1].landmarks["tip"].tolist() == [4, 5, 6]

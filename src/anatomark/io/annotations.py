@@ -66,6 +66,10 @@ def find_points(root: Path, scans: Collection[str], problems: Problems) -> Found
     paths = files.landmark_files(folder) if folder and folder.is_dir() else []
     if not paths and (table := layouts.part(root, "landmarks.csv", "landmarks.tsv", "landmarks.tps")):
         paths = [table]
+    return points_in(paths, scans, problems)
+
+
+def points_in(paths: Collection[Path], scans: Collection[str], problems: Problems) -> Found:
     found: Found = {}
     for path in paths:
         with problems.catching(path):

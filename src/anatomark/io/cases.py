@@ -28,6 +28,7 @@ class Case:
     mesh_paths: dict[str, Path] = field(default_factory=dict)
     structures: dict[int, str] = field(default_factory=dict)
     image_channel: int | None = None
+    covariates: dict[str, str] = field(default_factory=dict)  # its cells of cases.csv, by their columns' titles
 
     def read_image(self) -> Volume:
         return images.read_volume(self._scan_path(), channel=self.image_channel)

@@ -26,6 +26,7 @@ __all__ = ["Case", "Dataset", "open_dataset"]
 
 Item = TypeVar("Item")
 
+_NO_LANDMARKS = ("cases.csv", "dataset.json", "review.csv", "measures.csv")
 _MOST_SUGGESTIONS = 20  # each compares a name with all others
 
 
@@ -56,7 +57,8 @@ def open_dataset(
     """A folder in anatomark's layout, or a Decathlon, nnU-Net or nnLandmark one. No scan is read.
 
     `channel` chooses among several by number or name. `frame` and `unit` are for landmark files that do not state
-    their own. Without `images_required`, the cases are those that have annotations, with or without a scan.
+    their own. Without `images_required`, the cases are those that have annotations, with or without a scan; and
+    `path` may then be a plain folder of meshes or landmark files, or one file of a whole cohort's landmarks.
     """
     found = survey(Path(path), channel=channel, frame=frame, unit=unit, images_required=images_required)
     raise_first_error(found.problems)
@@ -68,6 +70,8 @@ def survey(
 ) -> Survey:
     """Opens a data set without stopping at its faults."""
     frame, unit = frame and parse_frame(frame), unit and parse_unit(unit)
+    lone = [root.absolute()] if not images_required and root.is_file() and files.landmark_suffix(root) else []
+    root = root.parent if lone else root
     if not root.is_dir():
         raise AnatomarkError(
             f"{root}: it is not a folder; give the folder that holds images/ and labels/ or landmarks/"
@@ -89,6 +93,14 @@ def survey(
         points, labels = _nnlandmark_points(root, labels, description, problems), {}
     else:
         points = annotations.find_points(root, scan_names, problems)
+    if lone:
+        del problems[known:]
+        labels, meshes, points = {}, {}, annotations.points_in(lone, (), problems)
+    elif not (images_required or labels or meshes):
+        bare = not points and not problems[known:]
+        meshes = _loose_meshes([mesh_folder, root, image_folder] if bare else [mesh_folder], problems)
+        if bare:
+            points = annotations.points_in(_loose_landmarks(root, meshes), (), problems)
     unreadable = problems[known:]
 
     scans, chosen, in_frames = dict[str, Path](), 0, False
@@ -122,10 +134,10 @@ def survey(
         return images.read_grid(labels[case]) if case in labels else None
 
     landmark_names, landmarks, ordered = _landmarks(points, grid_of, frame, unit, problems)
-    groups = {}
+    groups, covariates = dict[str, str](), layouts.Covariates()
     if path := layouts.part(root, "cases.csv"):
         with problems.catching(path):
-            groups = layouts.read_groups(path, names, problems)
+            groups, covariates = layouts.read_case_table(path, names, problems)
     cases = tuple(
         Case(
             name,
@@ -137,6 +149,7 @@ def survey(
             mesh_paths.get(name, {}),
             structures,
             scan_channel,
+            covariates.get(name, {}),
         )
         for name in names
     )
@@ -157,7 +170,21 @@ def _mesh_files(folder: Path) -> list[Path]:
     return [path for path in visible(folder) if path.suffix.lower() in MESH_SUFFIXES]
 
 
+def _loose_meshes(folders: list[Path | None], problems: Problems) -> dict[str, Path]:
+    """One mesh a case, from the first of `folders` that has any."""
+    paths = next((found for folder in folders if folder and folder.is_dir() and (found := _mesh_files(folder))), [])
+    return layouts.by_case(((path.stem, path) for path in paths), problems)
+
+
+def _loose_landmarks(root: Path, meshes: Collection[str]) -> list[Path]:
+    """The landmark files that lie in `root` itself. Beside `meshes`, only those that are named after one."""
+    paths = [path for path in files.landmark_files(root) if path.name.casefold() not in _NO_LANDMARKS]
+    return [path for path in paths if not meshes or files.landmark_case(path) in meshes]
+
+
 def _meshes_by_structure(folder: Path, structures: Mapping[int, str], problems: Problems) -> dict[str, Path]:
+    if folder.is_file():
+        return {next(iter(structures.values())) if len(structures) == 1 else "surface": folder}
     names = {file_name: name for name, file_name in safe_names(structures.values()).items()}
     return layouts.by_case(((names.get(path.stem, unquote(path.stem)), path) for path in _mesh_files(folder)), problems)
 

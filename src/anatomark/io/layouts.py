@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from anatomark.geometry.intensity import Modality
 from anatomark.io import images
@@ -15,6 +16,11 @@ from anatomark.io.problems import Problems, listed
 from anatomark.io.tables import column_key, parse_json, parse_table, read_text
 from anatomark.runtime.errors import AnatomarkError
 
+Covariates = dict[str, dict[str, str]]  # by case, then by column
+
+SUBJECT = tuple(f"{word}{end}" for word in ("subject", "patient", "person", "animal") for end in ("", "_id", "id"))
+_CASE = ("case", "case_id", "case_name")
+_ANNOTATION_SUFFIX = re.compile(r"\.(ply|stl|obj|vt[kp]|fcsv|mrk\.json)\Z", re.IGNORECASE)
 CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)  # nnU-Net's name for one channel of a case
 _MR = re.compile(r"(?<![a-z])(mri?|mra|t1|t2|flair|adc|dwi|bssfp)", re.IGNORECASE)
 _CT = re.compile(r"(?<![a-z])(cb|micro|u)?cta?(?![a-z])", re.IGNORECASE)
@@ -147,21 +153,31 @@ def read_columns(path: Path, first: Collection[str], second: Collection[str]) ->
         return [(line, row[one], row[other]) for line, row in table.rows]
 
 
-def read_groups(path: Path, cases: Collection[str], problems: Problems) -> dict[str, str]:
-    """The group of each case that cases.csv gives one."""
-    rows = read_columns(path, ("case", "case_id", "case_name"), ("group", "group_id"))
-    if rows is None:
-        raise AnatomarkError("it lacks the columns case and group", "give it the first line 'case,group'", file=path)
-    spellings = {_folded(case): case for case in cases} | {case: case for case in cases}
+def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> tuple[dict[str, str], Covariates]:
+    """The group of each case that cases.csv gives one, and each listed case's cells by their columns' titles."""
+    with reading(path):
+        table = parse_table(read_text(path), lambda cells: any(column_key(cell) in _CASE for cell in cells))
+        if table is None:
+            raise AnatomarkError("it lacks the column case", "give it a first line like 'case,group'")
+        own, subject = table.column(*_CASE) or 0, table.column("group", "group_id", *SUBJECT)
+    spellings = {_folded(unquote(case)): case for case in cases} | {case: case for case in cases}
     groups: dict[str, str] = {}
+    covariates: Covariates = {}
     strangers = []
-    for line, name, group in rows:
+    for line, row in table.rows:
+        name, group = row[own], "" if subject is None else row[subject]
         bare = images.case_name(name) if name and "/" not in name and "\0" not in name else name
-        case = next((spellings[key] for key in (name, bare, _folded(bare)) if key in spellings), None)
+        keys = (name, bare, _folded(bare), _folded(_ANNOTATION_SUFFIX.sub("", name)))
+        case = next((spellings[key] for key in keys if key in spellings), None)
+        cells = {title: row[n] for n, title in enumerate(table.header) if title and n != own}
         if case is None:
             strangers.append(name)
         elif group and groups.setdefault(case, group) != group:
             problems.error(path, f"line {line} puts {case!r} in a second group", "keep one row for each case")
+        else:
+            earlier = covariates.setdefault(case, cells)
+            # Two rows that disagree say nothing.
+            covariates[case] = {title: cell if earlier[title] == cell else "" for title, cell in cells.items()}
     if unlisted := sorted(set(cases) - groups.keys()):
         # Rows that fit no case beside cases without a row are misspelt, and would let one person into two folds.
         loose = set(map(_loosely, unlisted))
@@ -169,7 +185,7 @@ def read_groups(path: Path, cases: Collection[str], problems: Problems) -> dict[
         hint = f", while its {listed(misspelt or strangers)} is no case" if strangers else ""
         message = f"it gives no group for {listed(unlisted)}{hint}"
         problems.add(bool(misspelt), path, message, "list each case by its file's name, or it is a group of its own")
-    return groups
+    return groups, covariates
 
 
 def _folded(name: str) -> str:
