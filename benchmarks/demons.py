@@ -3,8 +3,9 @@
     python benchmarks/demons.py DATA [DATA ...]
     python benchmarks/demons.py DATA --load
 
-Every method runs on one thread, is timed in CPU seconds, and is judged by one rule: its whole displacement pulls b
-onto a, and the remaining RMS difference is given as a share of that at the start.
+The peers are held to one thread, and `symmetric_demons` is called as a user would. Each is timed in CPU seconds,
+and judged by one rule: its whole displacement pulls b onto a, and the remaining RMS difference is given as a share
+of that at the start.
 With --load, the paper's 1,225 pairs for one landmark are instead registered on all cores.
 """
 
@@ -52,7 +53,8 @@ def by_simpleitk(kind, a, b):
 def by_dipy(a, b):
     syn = SymmetricDiffeomorphicRegistration(SSDMetric(3), level_iters=[10, 10, 5])
     syn.verbosity = VerbosityLevels.NONE
-    mapping = syn.optimize(a, b)
+    with threadpool_limits(1):
+        mapping = syn.optimize(a, b)
     return lambda: np.moveaxis(mapping.get_forward_field(), 3, 0)
 
 
@@ -82,7 +84,7 @@ def measure(method, pairs):
         start = time.process_time()
         displacement = method(a, b)
         seconds, field = time.process_time() - start, displacement()
-        remaining = np.linalg.norm(warp(b, field) - a) / np.linalg.norm(b - a)
+        remaining = np.sqrt(np.sum((warp(b, field) - a) ** 2) / np.sum((b - a) ** 2))  # wakes no BLAS thread
         rows.append((seconds, remaining, jacobian_determinant(field).min()))
     return np.array(rows)
 
@@ -122,8 +124,7 @@ def main():
     if arguments.load:
         load(cohorts[0], np.random.default_rng(0))
     else:
-        with threadpool_limits(1):
-            compare(cohorts, np.random.default_rng(0))
+        compare(cohorts, np.random.default_rng(0))
 
 
 if __name__ == "__main__":

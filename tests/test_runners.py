@@ -16,6 +16,10 @@ def square_or_die(folder, number):
     return number**2
 
 
+def all_the_memory(_):
+    return 1e18
+
+
 def span(_):
     start = time.monotonic()
     time.sleep(0.03)
@@ -30,6 +34,19 @@ def test_a_dead_worker_loses_only_the_task_that_always_ends_it(tmp_path):
     assert results == {number: number**2 for number in results}
 
 
+@pytest.mark.parametrize(("jobs", "numbers"), [(1, [5]), (2, [5]), (1, [5, 2]), (2, [5, 1, 2])])
+def test_no_crash_ends_the_caller_even_in_the_first_task_or_its_estimate(tmp_path, jobs, numbers):
+    task = partial(square_or_die, tmp_path)
+    results = dict(Processes(jobs).each(task, numbers, memory=task))
+    assert isinstance(results.pop(5), WorkerDied)
+    assert results == {number: number**2 for number in numbers[1:]}
+
+
+def test_windows_gets_no_more_processes_than_it_can_wait_for(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    assert Processes(128).jobs == 61
+
+
 def test_map_keeps_the_order_and_raises_errors():
     assert Processes(2).map(abs, range(0, -9, -1)) == list(range(9))
     with pytest.raises(ValueError, match="literal"):
@@ -37,5 +54,5 @@ def test_map_keeps_the_order_and_raises_errors():
 
 
 def test_tasks_too_large_to_share_the_memory_take_turns():
-    spans = sorted(result for _, result in Processes(2).each(span, range(5), lambda _: 1e18))
+    spans = sorted(result for _, result in Processes(2).each(span, range(5), all_the_memory))
     assert len(spans) == 5 and all(first[1] <= second[0] for first, second in pairwise(spans))

@@ -1,3 +1,4 @@
+import os
 import unicodedata
 
 import pytest
@@ -17,6 +18,14 @@ def test_a_file_appears_only_when_whole(tmp_path):
     (tmp_path / "plain").touch()
     assert list(path.parent.iterdir()) == [path]
     assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_the_bytes_reach_the_disk_before_the_name_does(tmp_path, monkeypatch):
+    path, flushed = tmp_path / "table.csv", []
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.append((os.fstat(file).st_size, path.exists())))
+    with atomic_path(path) as partial:
+        partial.write_text("whole")
+    assert flushed == [(5, False)]
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

@@ -39,7 +39,7 @@ def crossval(options: Namespace) -> bool:
     from anatomark.cli.training import training_options
     from anatomark.evaluation.crossval import identity, predict_folds, split
     from anatomark.results.batch import Batch
-    from anatomark.runtime.runners import Processes
+    from anatomark.runtime.runners import InProcess, Processes
 
     settings = training_options(options)
     if options.out.resolve() == options.data.resolve():
@@ -64,7 +64,7 @@ def crossval(options: Namespace) -> bool:
                 )
                 # Here one fold at a time has all the cores, so that memory holds only one training set.
                 settings |= {"jobs": options.jobs, "progress": None if cluster else show}
-                predict_folds(dataset, parts, settings, batch, cluster or Processes(1))
+                predict_folds(dataset, parts, settings, batch, cluster or InProcess())
             write_summaries(batch)
             rows = [
                 (case.name, case.group, n + 1) for n, part in enumerate(parts) for case in dataset.subset(part).cases

@@ -1,6 +1,8 @@
 """Files that appear whole or not at all, under names that every disk takes."""
 
+import errno
 import hashlib
+import os
 import re
 import secrets
 import unicodedata
@@ -23,9 +25,20 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     partial = path.with_name(_PARTIAL + secrets.token_hex(6) + "".join(path.suffixes[-3:]))
     try:
         yield partial
+        _flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    """Without this, a power cut may leave the new name on an empty file."""
+    with path.open("r+b") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks have no such call
+                raise
 
 
 def remove_partial_files(folder: str | Path) -> None:

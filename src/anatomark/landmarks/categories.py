@@ -14,7 +14,7 @@ from anatomark.landmarks.spectral import by_size, local_similarity, spectral_clu
 from anatomark.learning.context import Context
 from anatomark.registration import symmetric_demons
 from anatomark.runtime.errors import AnatomarkError
-from anatomark.runtime.workers import Workers
+from anatomark.runtime.workers import Workers, single_threaded
 
 _SUBJECTS_A_CATEGORY = 4
 _TASK_VOXELS = 2**17
@@ -47,6 +47,7 @@ class Categories:
         return np.flatnonzero(self.labels == category)
 
 
+@single_threaded()
 def categorize(
     examples: Sequence[LandmarkExample],
     landmark_index: int,

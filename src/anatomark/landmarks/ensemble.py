@@ -11,6 +11,7 @@ from anatomark.landmarks.detector import LandmarkExample
 from anatomark.landmarks.members import Curriculum, Lesson, MemberTrainer, MergedDetector
 from anatomark.landmarks.patches import search_step
 from anatomark.learning.context import Context
+from anatomark.runtime.workers import single_threaded
 
 FEWEST_SUBJECTS = 3
 _MOST_COMPARED = 50
@@ -18,6 +19,7 @@ _FEWEST_COMPARED = 12
 _MOST_MIDWAYS = 300
 
 
+@single_threaded()
 def train_ensemble(
     examples: Sequence[LandmarkExample],
     context: Context,

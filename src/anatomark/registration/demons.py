@@ -12,6 +12,7 @@ from anatomark.registration.fields import add_to, derivative, exponential, pull,
 from anatomark.registration.separable import Matrices, Shape, apply, resizing
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import single_threaded
 
 PUBLISHED: Mapping[str, Any] = MappingProxyType(
     {"iterations": (30,), "field_step": 1, "sigma_diffusion": 1.0, "sigma_fluid": 1.0, "sigma_x": 2.0}
@@ -57,6 +58,7 @@ class _Level(NamedTuple):
     fluid: Matrices
 
 
+@single_threaded()
 def symmetric_demons(
     a: np.ndarray,
     b: np.ndarray,

@@ -28,6 +28,9 @@ class Task:
     source: Source
     stem: str
 
+    def memory(self) -> float:
+        return self.source.memory()
+
 
 @dataclass(frozen=True, eq=False)
 class _Done:
@@ -83,7 +86,7 @@ class Batch:
     def run(self, model: Model, tasks: Sequence[Task]) -> None:
         """Workers only read and compute. All writing is done here, so a full disk stops the run at once."""
         work = partial(_predict, model, tuple(self.formats), self.describe)
-        for task, done in self.runner.each(work, tasks, lambda task: task.source.memory()):
+        for task, done in self.runner.each(work, tasks, Task.memory):
             source = task.source
             try:
                 if isinstance(done, AnatomarkError):

@@ -13,13 +13,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from anatomark.runtime.errors import AnatomarkError
-from anatomark.runtime.workers import available_cores
+from anatomark.runtime.machine import available_cores, available_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Submit = Callable[[Any], Future]
 
 _MEMORY_SHARE = 0.7  # of what is free at the start
+_MOST_ON_WINDOWS = 61  # processes that it can wait for at once
 
 
 class WorkerDied(AnatomarkError):
@@ -39,7 +40,7 @@ class Runner:
     ) -> Iterator[tuple[Item, Result | WorkerDied]]:
         """Each item with its result, as they finish. `function` is sent once to each worker, whatever it holds.
 
-        `memory` estimates the bytes that an item takes.
+        `memory` estimates the bytes that an item takes. Both must be picklable.
         """
         waiting = deque(items)
         while waiting:
@@ -93,27 +94,30 @@ class Runner:
 
 
 class Processes(Runner):
-    """Up to `jobs` processes here (one a core by default), as threads would spend much of their time on the GIL."""
+    """Up to `jobs` processes here (one a core by default), as threads would spend much of their time on the GIL.
+
+    No task runs in the caller's own process, not even a single one, so that no crash can end it.
+    """
 
     death = BrokenProcessPool
 
     def __init__(self, jobs: int | None = None) -> None:
         self.jobs = jobs or available_cores()
+        if sys.platform == "win32":
+            self.jobs = min(self.jobs, _MOST_ON_WINDOWS)
 
     def each(
         self, function: Callable[[Item], Result], items: Iterable[Item], memory: Callable[[Item], float] | None = None
     ) -> Iterator[tuple[Item, Result | WorkerDied]]:
-        items = list(items)
-        # After one task here, forked workers start with every library and kernel loaded.
-        here = len(items) if self.jobs == 1 else int(len(items) == 1 or len(items) > self.jobs)
-        yield from ((item, function(item)) for item in items[:here])
-        yield from super().each(function, items[here:], memory)
+        items, needs = list(items), {}
+        if memory and min(self.jobs, len(items)) > 1:  # an estimate reads a header, which may crash too
+            estimates = super().each(_Numbered(memory), enumerate(items))
+            needs = {id(items[number]): need for (number, _), need in estimates if not isinstance(need, WorkerDied)}
+        yield from super().each(function, items, lambda item: needs.get(id(item), 0.0))
 
     @contextmanager
     def _pool(self, function: Callable[[Any], Any], tasks: int) -> Iterator[Submit]:
-        import psutil
-
-        self._memory = _MEMORY_SHARE * psutil.virtual_memory().available
+        self._memory = _MEMORY_SHARE * available_memory()
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         pool = ProcessPoolExecutor(min(self.jobs, tasks), context, _start_worker, (function,))
         try:
@@ -123,6 +127,15 @@ class Processes(Runner):
 
     def _has_room(self, tasks: int, memory: float) -> bool:
         return tasks <= 2 * self.jobs and memory <= self._memory
+
+
+class InProcess(Runner):
+    """One task after another in the caller's process, for tasks that keep every core busy themselves."""
+
+    def each(
+        self, function: Callable[[Item], Result], items: Iterable[Item], memory: Callable[[Item], float] | None = None
+    ) -> Iterator[tuple[Item, Result | WorkerDied]]:
+        return ((item, function(item)) for item in items)
 
 
 class _Numbered:

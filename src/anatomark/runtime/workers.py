@@ -1,6 +1,5 @@
 """Threads that share a fixed number of cores, however deeply their work nests."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -9,6 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from anatomark.runtime.machine import available_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -16,12 +17,11 @@ Result = TypeVar("Result")
 _SPARE_THREADS = 2
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class _BlasLimit:
-    """Holds BLAS to one thread while any caller is inside. The limit is the whole process's, so callers are counted."""
+    """Holds BLAS to one thread while any caller is inside. The limit is the whole process's, so callers are counted.
+
+    It also decorates the public kernels: on a busy machine, BLAS threads spend their time waiting for each other.
+    """
 
     def __init__(self) -> None:
         self._lock, self._callers = threading.Lock(), 0

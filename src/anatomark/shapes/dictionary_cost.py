@@ -11,7 +11,7 @@ from anatomark.geometry.transforms import normal_frames
 from anatomark.learning.context import Context
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.registry import stored
-from anatomark.runtime.workers import Workers
+from anatomark.runtime.workers import Workers, single_threaded
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.descriptor import describe
 from anatomark.shapes.search_line import (
@@ -68,6 +68,7 @@ class JointDictionaryCost:
         return without_blind_spots(costs.reshape(lines), in_view, signals)
 
 
+@single_threaded()
 def train_jdl(
     examples: Sequence[SurfaceExample],
     context: Context,

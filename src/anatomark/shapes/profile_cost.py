@@ -9,6 +9,7 @@ from anatomark.geometry import Mesh, Scan
 from anatomark.geometry.transforms import normal_frames
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import single_threaded
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.search_line import (
     PUBLISHED_POSITIONS,
@@ -67,6 +68,7 @@ def sample_profiles(scan: Scan, mesh: Mesh, offsets: np.ndarray, step: float) ->
     return np.divide(slopes, size, out=np.zeros_like(slopes), where=size > _FLAT)
 
 
+@single_threaded()
 def train_pca(
     examples: Sequence[SurfaceExample],
     context: Context,

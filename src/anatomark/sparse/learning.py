@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.workers import single_threaded
 from anatomark.sparse.pursuit import as_rows, omp, squared_lengths
 
 _DUPLICATE_COSINE = 0.99
@@ -16,6 +17,7 @@ _BATCH_PER_ATOM = 20
 _FIRST_STRIDE, _LAST_STRIDE = 1.5, 0.2
 
 
+@single_threaded()
 def ksvd(
     signals: ArrayLike,
     atoms: int = 500,

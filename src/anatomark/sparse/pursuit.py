@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import single_threaded
 
 # Signals whose correlations stay in the cache between the product and the pursuit.
 _BLOCK = 512
@@ -55,6 +56,7 @@ class Dictionary:
         return columns, np.matmul(columns.T, columns, out=_aligned(columns.shape[1], columns.shape[1])), scales
 
 
+@single_threaded()
 def omp(
     signals: ArrayLike, dictionary: ArrayLike | Dictionary, sparsity: int = 4, *, order_recursive: bool = False
 ) -> SparseCode:
