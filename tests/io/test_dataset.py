@@ -76,7 +76,7 @@ def test_a_cohort_table_or_files_of_voxel_indices(root):
 
 
 @pytest.mark.parametrize("layout", ["decathlon", "nnunet"])
-def test_several_channels_need_a_choice(tmp_path, layout):
+def test_all_channels_are_opened_unless_one_is_chosen(tmp_path, layout):
     write_volume(LABELS, tmp_path / "labelsTr/a_001.nii.gz")
     write_volume(IMAGE, tmp_path / "imagesTs/b_002_0000.nii.gz")
     channels = {"0": "T2", "1": "CT"}
@@ -85,22 +85,64 @@ def test_several_channels_need_a_choice(tmp_path, layout):
         for number in (0, 1):
             write_volume(Volume(IMAGE.array + number, CENTRED), tmp_path / f"imagesTr/a_001_000{number}.nii.gz")
     else:
-        description = {"modality": channels, "labels": {"0": "background", "1": "label_1", "2": "core"}}
+        description = {"modality": channels, "labels": {"0": "background", "1": "both", "2": "core"}}
         (tmp_path / "imagesTr").mkdir()
         frames = nibabel.Nifti1Image(np.stack([IMAGE.array, IMAGE.array + 1], axis=3), to_nibabel(IMAGE).affine)
         nibabel.save(frames, tmp_path / "imagesTr/a_001.nii.gz")
     (tmp_path / "imagesTr/._a_001.nii.gz").write_bytes(b"resource fork")
     (tmp_path / "dataset.json").write_text(json.dumps(description))
-    for channel in (None, "PET"):
-        with pytest.raises(AnatomarkError, match=r"--channel \(0 for 'T2', 1 for 'CT'\)"):
-            open_dataset(tmp_path, channel=channel)
+    with pytest.raises(AnatomarkError, match=r"--channel \(0 for 'T2', 1 for 'CT'\)"):
+        open_dataset(tmp_path, channel="PET")
+    dataset = open_dataset(tmp_path)
+    assert (dataset.channel_names, dataset.modalities) == (("T2", "CT"), ("mr", "ct"))
+    scan = dataset.cases[0].read_image()
+    np.testing.assert_array_equal([scan.array, *scan.further], [IMAGE.array, IMAGE.array + 1])
     for channel, number, modality in (("t2", 0, "mr"), (1, 1, "ct")):
         dataset = open_dataset(tmp_path, channel=channel)
         (case,) = dataset.cases
-        assert (case.name, dataset.modality, dataset.structures) == ("a_001", modality, {1: "label_1", 2: "core"})
+        assert (case.name, dataset.modality, dataset.structures) == ("a_001", modality, {1: "both", 2: "core"})
         np.testing.assert_array_equal(case.read_image().array, IMAGE.array + number)
         assert case.read_image().grid.matches(CENTRED)
     assert len(open_dataset(tmp_path, images_required=False).cases) == 1
+
+
+def test_nnunet_regions_overlap_and_its_ignore_label_says_nothing(root):
+    labels = {"background": 0, "both": [1, 2], "right": 2, "ignore": 3}
+    (root / "dataset.json").write_text(json.dumps({"labels": labels, "regions_class_order": [1, 2]}))
+    partly = LABELS.array.copy()
+    partly[:, :, ::3] = 3
+    write_volume(Volume(partly, CENTRED), root / "labels/case0.nii.gz")
+    assert check_dataset(root) == []
+    dataset = open_dataset(root)
+    found = dataset.cases[0].read_labels(CENTRED)
+    assert dataset.structures == found.names == {1: "both", 2: "right"} and dataset.cases[0].drawn is None
+    np.testing.assert_array_equal(found.array, partly % 3)
+    np.testing.assert_array_equal(
+        [found.mask(1), found.mask(2), found.ignored], [partly % 3 > 0, partly == 2, partly == 3]
+    )
+    assert dataset.cases[1].read_labels().ignored is None
+
+
+def test_a_listed_structure_without_voxels_is_absent_and_an_unlisted_one_is_not_drawn(root):
+    names, left = open_dataset(root).structures, LABELS.array * (LABELS.array == 1)
+    for case, listed in (("case0", names), ("case1", {1: names[1]})):
+        (root / f"labels/{case}.nii.gz").unlink()
+        write_labels(LabelMap(left, CENTRED, names=listed), root / f"labels/{case}.seg.nrrd")
+    assert [case.drawn for case in open_dataset(root).cases] == [{1, 2}, {1}, None]
+
+
+def test_a_predictions_overlaps_are_read_back_and_follow_corrections(root):
+    names, outer = open_dataset(root).structures, LABELS.array > 0
+    write_labels(
+        LabelMap(LABELS.array, CENTRED, names=names, covered={1: outer}), root / "exports/seg.nrrd/case0.seg.nrrd"
+    )
+    corrected = LABELS.array.copy()
+    for _ in range(2):
+        write_volume(Volume(corrected, CENTRED), root / "labels/case0.nii.gz")
+        found = open_dataset(root).cases[0].read_labels()
+        np.testing.assert_array_equal([found.mask(1), found.mask(2)], [corrected > 0, corrected == 2])
+        corrected[:, ::2] = 0
+        corrected[:, :, ::3][corrected[:, :, ::3] == 1] = 2
 
 
 def test_nnlandmark_cubes_are_landmarks_and_not_structures(tmp_path):

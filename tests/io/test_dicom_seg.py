@@ -89,7 +89,7 @@ def test_real_anonymised_scans(shared, tmp_path, name):
 
 def test_real_overlapping_segments(shared):
     path = shared / "formats/dicom/seg_overlapping.dcm"
-    assert "'first segment' and 'second segment' overlap" in refusal(read_labels, path)
+    assert read_labels(path).covered
     labels, frames = read_labels(path, structures=["second segment"]), pydicom.dcmread(path).pixel_array[4:]
     expected = Grid.from_axes((16, 16, 165), np.diag([0.488281, 0.488281, 1.25]), [-125, -128.1, -99.48])
     assert labels.grid.matches(expected) and np.count_nonzero(labels.array) == frames.sum()

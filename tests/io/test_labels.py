@@ -10,8 +10,8 @@ from volume_files import damaged, random_grid, refusal, seeds, write_series
 
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io.images import read_volume, to_sitk, write_volume
+from anatomark.io.label_arrays import label_boxes
 from anatomark.io.labels import label_names, read_labels, write_labels
-from anatomark.io.segments import label_boxes
 from anatomark.runtime.errors import AnatomarkError
 
 GRID = random_grid(3, (12, 14, 16))
@@ -83,15 +83,37 @@ def test_a_folder_of_masks(tmp_path):
 
 
 @pytest.mark.parametrize("small", ["a", "z"])
-def test_a_slight_overlap_goes_to_the_smaller_and_a_large_one_is_refused(tmp_path, small):
+def test_the_smaller_structure_is_shown_and_both_stay_whole(tmp_path, small):
     mask, names = ARRAY == 4, {1: "large", 4: small}
     mask[5, 5, 7] = True
     saved(tmp_path / "large.nii", ARRAY == 1)
     saved(tmp_path / f"{small}.nii", mask)
     np.testing.assert_array_equal(read_labels(tmp_path, names=names).array, np.where(mask, 4, ARRAY))
-    mask[4:7, 4:7, 7] = True
-    saved(tmp_path / f"{small}.nii", mask)
-    assert "overlap in 9 voxels" in refusal(read_labels, tmp_path)
+    labels = read_labels(tmp_path, names=names)
+    assert list(labels.covered) == [1]
+    np.testing.assert_array_equal([labels.mask(1), labels.mask(4)], [ARRAY == 1, mask])
+
+
+@pytest.mark.parametrize("suffix", [".seg.nrrd", ".dcm"])
+@pytest.mark.parametrize("seed", range(4))
+def test_any_overlaps_are_written_and_read_back(tmp_path, suffix, seed):
+    write_series(tmp_path / "scan", ARRAY, GRID)
+    scan, rng = read_volume(tmp_path / "scan"), np.random.default_rng(seed)
+    masks = {value: np.zeros(GRID.shape, bool) for value in (1, 2, 5, 7, 300)}
+    for mask in masks.values():
+        box = tuple(slice(start, start + rng.integers(2, 12)) for start in rng.integers(0, 8, 3))
+        mask[box] = rng.random(mask[box].shape) < 0.8
+    masks[7] = masks[5]
+    names = {value: f"part {value}" for value in masks}
+    array = np.max([value * mask for value, mask in masks.items()], axis=0)
+    write_labels(LabelMap(array, scan.grid, names=names, covered=masks), tmp_path / f"a{suffix}", like=scan)
+    labels = read_labels(tmp_path / f"a{suffix}", scan.grid, names=names)
+    np.testing.assert_array_equal([labels.mask(value) for value in masks], list(masks.values()))
+    if suffix == ".seg.nrrd":
+        peer = sitk.ReadImage(tmp_path / "a.seg.nrrd")
+        layers = sitk.GetArrayFromImage(peer).T
+        for number, (value, mask) in enumerate(masks.items()):
+            np.testing.assert_array_equal(layers[int(peer.GetMetaData(f"Segment{number}_Layer"))] == value, mask)
 
 
 @given(st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from("\n\\:="), max_size=20))
@@ -125,7 +147,9 @@ def test_real_slicer_segmentations(shared):
     labels, (first, second) = read_labels(plain), sitk.GetArrayFromImage(sitk.ReadImage(layered)).T
     np.testing.assert_array_equal(labels.array, sitk.GetArrayFromImage(sitk.ReadImage(plain)).T)
     np.testing.assert_allclose(labels.grid.to_world([1, 0, 1]), [190.049, 216.396, -330.25], atol=1e-3)
-    assert labels.names[5] == "right lung" and "'overlapping sphere' overlap" in refusal(read_labels, layered)
+    assert labels.names[5] == "right lung"
+    both = read_labels(layered)
+    np.testing.assert_array_equal([both.mask(value) for value in labels.names], [first == v for v in labels.names])
     np.testing.assert_array_equal(read_labels(layered, structures=labels.names.values()).array, first)
     np.testing.assert_array_equal(read_labels(layered, structures=["overlapping sphere"]).array > 0, second > 0)
 

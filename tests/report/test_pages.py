@@ -180,7 +180,7 @@ def test_evaluation_report(training, predictions, tmp_path, visit):
 
 
 def test_evaluation_report_of_another_tools_labels_without_scans(training, cohort, tmp_path, visit):
-    truth = replace(training.dataset, cases=tuple(replace(case, image_path=None) for case in training.dataset.cases))
+    truth = replace(training.dataset, cases=tuple(replace(case, scan=None) for case in training.dataset.cases))
     report.write_evaluation_report(evaluate(truth, cohort), tmp_path / "evaluation.html")
     page = visit(tmp_path / "evaluation.html")
     assert drawn_figures(page) == 3 * 4

@@ -113,16 +113,13 @@ def _check_scans(summaries: Sequence[Summary], problems: Problems) -> None:
 def _check_labels(found: Survey, summaries: Sequence[Summary]) -> None:
     labelled = [(s, s.case.labels_path) for s in summaries if s.centres is not None and s.case.labels_path]
     uses = Counter(stranger for summary, _ in labelled for stranger in summary.strangers)
-    usual = {stranger for stranger, count in uses.items() if count > len(labelled) / 2} - {found.description.ignored}
+    usual = {stranger for stranger, count in uses.items() if count > len(labelled) / 2}
     if usual:
         message = f"most label files hold {listed(sorted(usual, key=str))}, which will count as background"
         found.problems.warn(found.root / "dataset.json", message, "list there every structure to learn")
     for summary, path in labelled:
         landmarks = summary.case.landmarks
-        if found.description.ignored in summary.strangers:
-            message = "it uses nnU-Net's ignore label, but only fully annotated cases can be learnt from"
-            found.problems.error(path, message, "finish its annotation, or move the case away")
-        elif strangers := summary.strangers - usual:
+        if strangers := summary.strangers - usual:
             message = f"it holds {listed(sorted(strangers, key=str))}, which the data set's structures do not include"
             found.problems.error(path, message, "use the same labels in every case, and list them in dataset.json")
         elif not summary.centres:

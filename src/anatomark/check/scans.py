@@ -7,8 +7,10 @@ import numpy as np
 
 from anatomark.check.frames import STATED, readings
 from anatomark.geometry import Grid, LabelMap, Volume
-from anatomark.io import annotations, labels, segments
+from anatomark.geometry.volume import channels_of
+from anatomark.io import annotations, labels
 from anatomark.io.cases import Case
+from anatomark.io.label_arrays import bounding_box
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.meshes import read_mesh
 from anatomark.io.problems import Problems
@@ -50,6 +52,7 @@ def summarise(case: Case, points: PointList | None) -> Summary:
         with summary.problems.catching(case.image_path):
             image = case.read_image()
             _look_at_scan(summary, image, points)
+            _look_at_further_channels(summary, image)
     if case.labels_path:
         with summary.problems.catching(case.labels_path):
             label_map = _look_at_labels(summary)
@@ -100,6 +103,16 @@ def _look_at_scan(summary: Summary, image: Volume, points: PointList | None) -> 
             summary.looks = _looks(image, {STATED: case.landmarks.positions} | summary.readings)
 
 
+def _look_at_further_channels(summary: Summary, image: Volume) -> None:
+    """A blank channel is how a sequence that was not acquired is given, so only broken numbers count."""
+    assert summary.case.scan is not None
+    paths = summary.case.scan.paths
+    for number, channel in enumerate(channels_of(image)[1:], 1):
+        if not np.isfinite([channel.array.min(), channel.array.max()]).all():
+            message = f"channel {number} has voxels that are NaN or infinite"
+            summary.problems.error(paths[number % len(paths)], message, "set them to the background value")
+
+
 def _digest(parts: list[bytes]) -> bytes:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
@@ -123,17 +136,13 @@ def _looks(image: Volume, positions: dict[str, np.ndarray]) -> dict[str, np.ndar
 def _look_at_labels(summary: Summary) -> LabelMap:
     case, path = summary.case, summary.case.labels_path
     assert path is not None
-    label_map: LabelMap | None
-    if own := labels.label_names(path):
-        summary.strangers = {
-            name
-            for value, name in own.items()
-            if not annotations.is_listed(name, case.structures)
-            and not (name == f"Segment_{value}" and value in case.structures)
-        }
+    if own := list(labels.label_names(path).values()):
+        values = case.scheme.values_of(own, case.structures)
+        summary.strangers = {name for name, value in zip(own, values, strict=True) if value is None}
+    if own or case.scheme.regions or case.layers_path:
         label_map = case.read_labels(summary.grid)
     else:
-        label_map = labels.read_labels(path, summary.grid)
+        label_map = labels.read_labels(path, summary.grid, scheme=case.scheme)
     assert label_map is not None
     centres = annotations.label_centres(label_map)
     summary.centres = {value: centre for value, centre in centres.items() if value in case.structures}
@@ -142,7 +151,7 @@ def _look_at_labels(summary: Summary) -> LabelMap:
 
 
 def _tissues(image: Volume, label_map: LabelMap) -> dict[int, np.ndarray]:
-    box = segments.bounding_box(label_map.array)
+    box = bounding_box(label_map.array)
     if box is None:
         return {}
     box = tuple(slice(part.start, part.stop, 1 + (part.stop - part.start) // _SAMPLES) for part in box)

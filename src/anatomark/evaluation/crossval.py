@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from anatomark.io.cases import Case, Dataset
@@ -48,7 +47,7 @@ def predict_folds(
     folder = batch.folder
     annotations = (path for case in dataset.cases for path in (case.labels_path, case.landmarks_path) if path)
     folder.inputs |= {path.resolve() for path in annotations}
-    sources = [Source(case.name, case.image_path or Path(), frame=case.image_channel) for case in dataset.cases]
+    sources = [Source(case.name, case.scan) for case in dataset.cases if case.scan]
     tasks = {task.source.case: task for task in batch.plan(sources)}
     left = {
         n: [tasks[case.name] for case in dataset.subset(part).cases if case.name in tasks]

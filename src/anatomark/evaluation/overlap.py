@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from anatomark.geometry import Grid
 from anatomark.geometry.overlap import dice
-from anatomark.io.segments import label_boxes
+from anatomark.io.label_arrays import label_boxes
 
 Measures = tuple[float, float, float, float, float]
 

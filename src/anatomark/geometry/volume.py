@@ -1,5 +1,6 @@
 """Voxels on a grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any
@@ -56,10 +57,11 @@ class LabelMap(Volume):
 
     Where structures overlap, `array` shows the smallest, and `covered` has the whole boolean mask of each structure
     that is partly hidden so. `ignored` marks the voxels of which the annotation says nothing; they are 0 in `array`.
+    A reader keeps `covered` packed, and unpacks a mask each time that it is asked for.
     """
 
     names: dict[int, str] = field(default_factory=dict)
-    covered: dict[int, np.ndarray] = field(default_factory=dict)
+    covered: Mapping[int, np.ndarray] = field(default_factory=dict)
     ignored: np.ndarray | None = None
 
     def mask(self, value: int) -> np.ndarray:

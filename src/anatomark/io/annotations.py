@@ -1,6 +1,5 @@
 """A data set's structures and landmarks, gathered from all of its files."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -8,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from anatomark.geometry import LabelMap
-from anatomark.io import layouts, segments
+from anatomark.io import layouts
 from anatomark.io.blame import reading
+from anatomark.io.label_arrays import count_values
+from anatomark.io.label_scheme import name_key, number_in
 from anatomark.io.labels import label_names, read_labels
 from anatomark.io.landmarks import files
 from anatomark.io.landmarks.points import PointList
+from anatomark.io.masks import split_masks
 from anatomark.io.problems import Problems
-from anatomark.io.voxels import slabs
-from anatomark.runtime.errors import AnatomarkError
 
 Found = dict[str, tuple[Path, PointList]]  # each case's file and its points
 
@@ -31,7 +31,7 @@ def find_structures(paths: Collection[Path], problems: Problems) -> dict[int, st
         return _joined(Counter(pair for names in own.values() for pair in names.items()))
     values = {value for names in own.values() for value in names}
     for path, names in own.items():
-        if not all(re.fullmatch(rf"Segment_{value}", name) for value, name in names.items()):
+        if not all(number_in(name) == value for value, name in names.items()):
             problems.error(
                 path,
                 f"it names its structures while {plain[0].name!r} numbers them, so they cannot be matched",
@@ -39,7 +39,7 @@ def find_structures(paths: Collection[Path], problems: Problems) -> dict[int, st
             )
     for path in plain:
         with problems.catching(path), reading(path):
-            values |= segments.count_values(read_labels(path).array).keys()
+            values |= count_values(read_labels(path).array).keys()
     return {value: layouts.unnamed(value) for value in sorted(values)}
 
 
@@ -47,17 +47,9 @@ def _joined(uses: Counter[tuple[int, str]]) -> dict[int, str]:
     """Each name with its commonest value, or with a free one where another name has that."""
     structures: dict[int, str] = {}
     for (value, name), _ in uses.most_common():
-        if not is_listed(name, structures):
+        if name_key(name) not in map(name_key, structures.values()):
             structures[max(structures) + 1 if value in structures else value] = name
     return dict(sorted(structures.items()))
-
-
-def is_listed(name: str, structures: Mapping[int, str]) -> bool:
-    """Whether the label readers take a segment called `name` for one of `structures`."""
-    try:
-        return bool(segments.chosen(structures, [name]))
-    except AnatomarkError:
-        return False
 
 
 def find_points(root: Path, scans: Collection[str], problems: Problems) -> Found:
@@ -98,18 +90,11 @@ def painted_points(labels: Mapping[str, Path], names: Mapping[int, str], problem
 
 
 def label_centres(labels: LabelMap) -> dict[int, np.ndarray]:
-    """Each label's centre of mass in LPS mm."""
-    return {value: labels.grid.to_world(moments[1:] / moments[0]) for value, moments in _moments(labels).items()}
-
-
-def _moments(labels: LabelMap) -> dict[int, np.ndarray]:
-    """For each label, its number of voxels and the sums of their three indices."""
-    moments: dict[int, np.ndarray] = {}
-    for slab in slabs(labels.grid.shape):
-        part = labels.array[:, :, slab].T
-        k, j, i = np.nonzero(part)
-        values, which = np.unique(part[k, j, i], return_inverse=True)
-        sums = np.transpose([np.bincount(which, weights) for weights in (None, i, j, k + slab.start)])
-        for value, row in zip(values.tolist(), sums, strict=True):
-            moments[value] = moments.get(value, 0) + row
-    return moments
+    """Each structure's centre of mass in LPS mm."""
+    centres = {}
+    for value, mask in split_masks(labels).items():
+        inside = mask.within(mask.box)
+        sums = (inside.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1)))
+        moments = [counts @ np.arange(part.start, part.stop) for counts, part in zip(sums, mask.box, strict=True)]
+        centres[value] = labels.grid.to_world(np.array(moments) / mask.size)
+    return centres

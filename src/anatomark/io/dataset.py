@@ -13,6 +13,8 @@ from anatomark.io import annotations, images, layouts
 from anatomark.io.atomic import safe_names
 from anatomark.io.blame import reading
 from anatomark.io.cases import Case, Dataset
+from anatomark.io.channels import ScanFiles
+from anatomark.io.description import Description, label_values, modality_of, read_description
 from anatomark.io.folders import visible
 from anatomark.io.landmarks import files
 from anatomark.io.landmarks.matching import match_names
@@ -42,7 +44,7 @@ class Survey:
     dataset: Dataset
     problems: Problems
     points: dict[str, PointList]
-    description: layouts.Description
+    description: Description
     predicted: bool
 
 
@@ -56,7 +58,7 @@ def open_dataset(
 ) -> Dataset:
     """A folder in anatomark's layout, or a Decathlon, nnU-Net or nnLandmark one. No scan is read.
 
-    `channel` chooses among several by number or name. `frame` and `unit` are for landmark files that do not state
+    `channel` takes one of several, by number or name. `frame` and `unit` are for landmark files that do not state
     their own. Without `images_required`, the cases are those that have annotations, with or without a scan; and
     `path` may then be a plain folder of meshes or landmark files, or one file of a whole cohort's landmarks.
     """
@@ -74,13 +76,13 @@ def survey(
     root = root.parent if lone else root
     if not root.is_dir():
         raise AnatomarkError(
-            f"{root}: it is not a folder; give the folder that holds images/ and labels/ or landmarks/"
+            "it is not a folder", "give the folder that holds images/ and labels/ or landmarks/", file=root
         )
     root, problems = root.absolute(), Problems()
-    description = layouts.Description()
+    description = Description()
     if path := layouts.part(root, "dataset.json"):
         with problems.catching(path):
-            description = layouts.read_description(path, problems)
+            description = read_description(path)
     predicted = bool(layouts.part(root, "structures.csv", "report.html"))
     image_folder = layouts.part(root, "images", "imagesTr")
     labels = layouts.by_case(_entries(layouts.part(root, "labels", "labelsTr"), _holds_labels), problems)
@@ -103,11 +105,11 @@ def survey(
             points = annotations.points_in(_loose_landmarks(root, meshes), (), problems)
     unreadable = problems[known:]
 
-    scans, chosen, in_frames = dict[str, Path](), 0, False
-    if image_folder and (images_required or channel is not None or len(description.channels) < 2):
+    scans, channels = dict[str, ScanFiles](), {0: ""}
+    if image_folder:
         with problems.catching(image_folder):
             annotated = {*labels, *points, *meshes}
-            scans, chosen, in_frames = layouts.find_images(image_folder, description, channel, annotated, problems)
+            scans, channels = layouts.find_images(image_folder, description, channel, annotated, problems)
     if images_required and not scan_names:
         problems.error(root, "it has no scans in a folder images/ or imagesTr/", "put each case's scan there")
     labels, points, meshes = _as_scans(labels, scans), _as_scans(points, scans), _as_scans(meshes, scans)
@@ -118,7 +120,7 @@ def survey(
     if not any(sources) and not unreadable:
         problems.error(root, "it has no annotations", "put them in a folder labels/ or landmarks/ beside images/")
     elif images_required and scans and any(sources):
-        _pair(scans, sources, unreadable, problems)
+        _pair({case: scan.path for case, scan in scans.items()}, sources, unreadable, problems)
 
     structures = (description.structures or _predicted_structures(root, problems)) if labels or meshes else {}
     structures = structures or annotations.find_structures(labels.values(), problems)
@@ -126,11 +128,10 @@ def survey(
     if not structures:
         structures = dict(enumerate(sorted({name for paths in mesh_paths.values() for name in paths}), 1))
     points = {case: points[case] for case in names if case in points}
-    scan_channel = chosen if in_frames else None
 
     def grid_of(case: str) -> Grid | None:
         if case in scans:
-            return images.read_grid(scans[case], channel=scan_channel)
+            return scans[case].read_grid()
         return images.read_grid(labels[case]) if case in labels else None
 
     landmark_names, landmarks, ordered = _landmarks(points, grid_of, frame, unit, problems)
@@ -148,18 +149,25 @@ def survey(
             points[name][0] if name in points else None,
             mesh_paths.get(name, {}),
             structures,
-            scan_channel,
             covariates.get(name, {}),
+            description.scheme,
+            _layers(root, labels.get(name)),
         )
         for name in names
     )
-    dataset = Dataset(cases, structures, landmark_names, description.modality(chosen))
+    channel_names = tuple(channels.values()) if len(channels) > 1 else ()
+    dataset = Dataset(cases, structures, landmark_names, channel_names, tuple(map(modality_of, channels.values())))
     return Survey(root, dataset, problems, ordered, description, predicted)
 
 
 def _entries(folder: Path | None, wanted: Callable[[Path], bool]) -> list[tuple[str, Path]]:
     paths = visible(folder) if folder and folder.is_dir() else []
     return [(images.case_name(path), path) for path in paths if wanted(path)]
+
+
+def _layers(root: Path, labels: Path | None) -> Path | None:
+    export = labels and root / "exports/seg.nrrd" / f"{images.case_name(labels)}.seg.nrrd"
+    return export if export and export.is_file() else None
 
 
 def _holds_labels(path: Path) -> bool:
@@ -217,17 +225,17 @@ def _predicted_structures(root: Path, problems: Problems) -> dict[int, str]:
     if path := layouts.part(root, "structures.csv"):
         with problems.catching(path), reading(path):
             rows = layouts.read_columns(path, ("structure",), ("label", "value", "label_value"))
-            return layouts.label_values({name: value for _, name, value in rows or ()})
+            return label_values({name: value for _, name, value in rows or ()})
     return {}
 
 
 def _nnlandmark_points(
-    root: Path, labels: Mapping[str, Path], description: layouts.Description, problems: Problems
+    root: Path, labels: Mapping[str, Path], description: Description, problems: Problems
 ) -> annotations.Found:
     names = description.structures
     if path := layouts.part(root, "name_to_label.json"):
         with problems.catching(path), reading(path):
-            names = layouts.label_values(parse_json(read_text(path)))
+            names = label_values(parse_json(read_text(path)))
     if not labels and (path := layouts.part(root, files.VOXEL_COHORT)):
         with problems.catching(path):
             return {case: (path, points) for case, points in files.read_points(path).items() if case}

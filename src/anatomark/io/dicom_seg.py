@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 import pydicom
 
-from anatomark.geometry import Grid, LabelMap, Volume
+from anatomark.geometry import Grid, LabelMap
 from anatomark.io import limits
 from anatomark.io.blame import reading
 from anatomark.io.dicom import Series
 from anatomark.io.dicom_frames import Frame, frame_groups, position_tolerance, read_frames, read_header, read_pixels
+from anatomark.io.label_scheme import numbered_name
+from anatomark.io.masks import Mask
 from anatomark.io.segments import Segment
 from anatomark.runtime.errors import AnatomarkError
 
@@ -38,7 +40,7 @@ class _Content:
     header: pydicom.Dataset
     scan: Grid | None
 
-    def mask(self, number: int) -> Volume:
+    def mask(self, number: int) -> Mask:
         with reading(self.path):
             kind, (grid, slice_of) = self.header.SegmentationType, self._placed
             least = (int(self.header.MaximumFractionalValue) + 1) // 2 if kind == "FRACTIONAL" else 1
@@ -46,7 +48,7 @@ class _Content:
             array = np.zeros(grid.shape, bool, order="F")
             for frame, pixels in zip(frames, self._pixels(frames) if frames else (), strict=True):
                 array[:, :, slice_of[frame]] |= pixels == number if kind == "LABELMAP" else pixels >= least
-            return Volume(array, grid)
+            return Mask.of(array, grid)
 
     @cached_property
     def _placed(self) -> tuple[Grid, dict[Frame, int]]:
@@ -85,11 +87,9 @@ def read_segments(path: Path, scan: Grid | None) -> list[Segment]:
     segments = []
     for item in header.SegmentSequence:
         number = int(item.SegmentNumber)
-        name = str(item.get("SegmentLabel") or f"Segment_{number}")
-        # Segment numbers must run 1, 2, 3, so an unnamed label's value is kept in its name.
-        value = int(unnamed[1]) if (unnamed := re.fullmatch(r"Segment_(\d{1,9})", name)) else number
+        name = str(item.get("SegmentLabel") or numbered_name(number))
         if number:
-            segments.append(Segment(name, value, partial(content.mask, number)))
+            segments.append(Segment(name, number, partial(content.mask, number)))
     return segments
 
 
@@ -117,6 +117,9 @@ def _segmentation(highdicom: Any, labels: LabelMap, names: dict[int, str]) -> py
     for k, frame in enumerate(frames):
         values, plane = labels.array[:, :, k].T, numbers[frame.index if len(sources) == 1 else k]
         plane[values != 0] = np.searchsorted(list(names), values[values != 0]) + 1
+    if labels.covered:
+        order = np.argsort([frame.index for frame in frames], kind="stable")
+        numbers = np.stack([labels.mask(value).T[order] for value in names], axis=3).view(np.uint8)
     try:
         return highdicom.seg.Segmentation(
             sources,

@@ -13,6 +13,12 @@ def visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
 
 
+def part(root: Path, *names: str) -> Path | None:
+    """The first of the files or folders `names` that `root` has, in any letter case."""
+    entries = {path.name.casefold(): path for path in visible(root)}
+    return next((entries[name.casefold()] for name in names if name.casefold() in entries), None)
+
+
 def ending(path: Path, suffixes: Iterable[str]) -> str | None:
     """The first of `suffixes` that the name ends in, whatever its letter case."""
     return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), None)

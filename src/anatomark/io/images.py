@@ -1,13 +1,15 @@
 """Scans, from any supported file or from another library's image."""
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Grid, MultiChannel, Volume
+from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
@@ -25,12 +27,19 @@ def read_volume(path: str | Path, *, series: str | int | None = None, channel: i
     """The scan in a NIfTI, NRRD, MetaImage or DICOM file, or in a DICOM folder, placed in LPS mm.
 
     `series` chooses among several DICOM series, by number, description or UID, and `channel` among the frames of a
-    4D NIfTI file, from 0.
+    4D file, from 0.
     """
     path = Path(path)
     with reading(path):
         module, choice = _reader(path, series, channel)
         return module.read_volume(path, *choice)
+
+
+def count_channels(path: Path) -> int:
+    """The number of frames of a 4D file, or of values in each voxel."""
+    with reading(path):
+        name = format_of(path)
+        return 1 if name == "dicom" else _module(name).count_channels(path)
 
 
 def read_grid(path: str | Path, *, series: str | int | None = None, channel: int | None = None) -> Grid:
@@ -53,7 +62,8 @@ def write_volume(volume: Volume, path: str | Path) -> None:
 def as_volume(image: Any) -> Volume:
     """A path, `Volume`, SimpleITK image, nibabel image or `(array, affine)` pair as a `Volume`.
 
-    The pair follows nibabel: the 4 x 4 `affine` takes the indices of `array[i, j, k]` to **RAS** mm.
+    The pair follows nibabel: the 4 x 4 `affine` takes the indices of `array[i, j, k]` to **RAS** mm. A list of any of
+    these, or one with a fourth axis, gives a `MultiChannel`.
 
     >>> as_volume((np.zeros((2, 2, 2)), np.eye(4))).grid.to_world([1, 1, 1]).tolist()
     [-1.0, -1.0, 1.0]
@@ -61,20 +71,52 @@ def as_volume(image: Any) -> Volume:
     if isinstance(image, Volume):
         return image
     if isinstance(image, str | os.PathLike):
-        return read_volume(Path(image))
+        count = count_channels(path := Path(image))
+        return join_channels([read_volume(path, channel=n if count > 1 else None) for n in range(count)])
     if hasattr(image, "GetPixelID"):
         return _module("itk").from_sitk(image)
     if hasattr(image, "dataobj"):
         return _module("nifti").from_nibabel(image)
-    if isinstance(image, tuple | list) and len(image) == 2 and np.shape(image[1]) == (4, 4):
-        array = np.asarray(image[0])
-        voxels.check_real(array.dtype)
-        shape = voxels.spatial_shape(array.shape)
-        return Volume(array.reshape(shape), Grid(shape, voxels.RAS_TO_LPS @ np.asarray(image[1])))
+    if isinstance(image, tuple | list) and len(image) == 2 and _is_affine(image[1]):
+        return voxels.as_channels(np.asarray(image[0]), voxels.RAS_TO_LPS @ np.asarray(image[1]))
+    if isinstance(image, tuple | list) and image:
+        paths = [Path(part) for part in image if isinstance(part, str | os.PathLike)]
+        volumes = [channel for part in image for channel in channels_of(as_volume(part))]
+        return join_channels(volumes, paths if len(paths) == len(volumes) else None)
     raise AnatomarkError(
-        f"cannot place this {type(image).__name__} in space; "
-        "give a path, a SimpleITK or nibabel image, or (array, 4 x 4 voxel-to-RAS affine)"
+        f"cannot place this {type(image).__name__} in space",
+        "give a path, a SimpleITK or nibabel image, or (array, 4 x 4 voxel-to-RAS affine)",
     )
+
+
+def join_channels(volumes: Sequence[Volume], paths: Sequence[Path] | None = None) -> Volume:
+    """One scan on the first channel's grid. The others may store the same voxels in another order."""
+    first, further = volumes[0], []
+    for number, volume in enumerate(volumes[1:], 1):
+        if (turned := _stored_like(volume, first.grid)) is None:
+            raise AnatomarkError(
+                f"channel {number} is not on the grid of {paths[0].name if paths else 'channel 0'}",
+                "register and resample it to that",
+                file=paths[number] if paths else None,
+            )
+        further.append(turned.array)
+    return MultiChannel(first.array, first.grid, first.source, tuple(further)) if further else first
+
+
+def _stored_like(volume: Volume, grid: Grid) -> Volume | None:
+    """A view of `volume` on `grid`, if it has those very voxels."""
+    steps = (volume.grid.world_to_index @ grid.index_to_world)[:3, :3]
+    order = abs(steps).argmax(axis=0).tolist()
+    if sorted(order) != [0, 1, 2]:
+        return None
+    array = volume.array.transpose(order)
+    turned = Volume(array, Grid(array.shape, volume.grid.index_to_world[:, [*order, 3]]))
+    turned = turned.cropped(tuple(slice(None, None, -1 if step < 0 else 1) for step in steps[order, range(3)]))
+    return turned if turned.grid.matches(grid) else None
+
+
+def _is_affine(value: Any) -> bool:
+    return isinstance(value, np.ndarray | list | tuple) and len(value) == 4 and np.shape(value) == (4, 4)
 
 
 def to_sitk(volume: Volume) -> Any:
@@ -147,7 +189,7 @@ def _is_scan_of_its_own(entry: Path) -> bool:
 def _reader(path: Path, series: str | int | None, channel: int | None) -> tuple[Any, list[Any]]:
     """The module that reads `path`, and whichever of the two choices its format offers."""
     name = format_of(path)
-    choices: dict[str, list[Any]] = {"dicom": [series], "nifti": [channel], "itk": []}
+    choices: dict[str, list[Any]] = {"dicom": [series], "nifti": [channel], "itk": [channel]}
     return _module(name), choices[name]
 
 

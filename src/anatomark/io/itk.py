@@ -10,6 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from anatomark.geometry import Grid, Volume
+from anatomark.geometry.volume import channels_of
 from anatomark.io import limits, voxels
 from anatomark.runtime.errors import AnatomarkError
 
@@ -40,29 +41,29 @@ def read_header(path: Path) -> sitk.ImageFileReader:
     return reader
 
 
-def read_grid(path: Path, *, layered: bool = False) -> Grid:
-    """With `layered`, a voxel may hold several values."""
+def count_channels(path: Path) -> int:
+    return math.prod(_shape(read_header(path))[3:])
+
+
+def read_grid(path: Path, channel: int | None = None) -> Grid:
     header = read_header(path)
-    return _grid(header, 1 if layered else header.GetNumberOfComponents(), _nrrd_unit(path) if _is_nrrd(path) else 1.0)
+    return _grid(header, voxels.spatial_shape(_shape(header), channel), _nrrd_unit(path) if _is_nrrd(path) else 1.0)
 
 
 def read_layers(path: Path) -> list[Volume]:
-    """One volume for each value that a voxel holds."""
-    grid = read_grid(path, layered=True)
-    header = read_header(path)
-    claimed = math.prod(grid.shape) * header.GetNumberOfComponents()
+    """One volume for each frame, or each value that a voxel holds."""
+    grid, header = read_grid(path, 0), read_header(path)
+    claimed = math.prod(_shape(header))
     if path.suffix.lower() in (".nrrd", ".mha") and claimed > _BEST_COMPRESSION * path.stat().st_size:
         raise EOFError("fewer voxels than its header claims")  # ITK would fill the memory before it found out
     if not _is_nrrd(path):
         _check_compressed_metaimage(path, claimed)
-    array = np.asarray(_Buffer(header.Execute()))
-    voxels.check_real(array.dtype)
-    return [Volume(layer, grid) for layer in array.reshape(*grid.shape[::-1], -1).T]
+    return channels_of(_with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:]))
 
 
-def read_volume(path: Path) -> Volume:
-    read_grid(path)  # refuses several channels
-    return read_layers(path)[0]
+def read_volume(path: Path, channel: int | None = None) -> Volume:
+    read_grid(path, channel)  # refuses several channels where none is chosen
+    return read_layers(path)[channel or 0]
 
 
 def write_volume(volume: Volume, path: Path) -> None:
@@ -70,10 +71,8 @@ def write_volume(volume: Volume, path: Path) -> None:
 
 
 def from_sitk(image: sitk.Image) -> Volume:
-    grid = _grid(image, image.GetNumberOfComponentsPerPixel(), 1.0)
-    array = sitk.GetArrayFromImage(image).reshape(grid.shape[::-1]).T
-    voxels.check_real(array.dtype)
-    return Volume(array, grid)
+    size = image.GetSize()
+    return _with_channels(sitk.GetArrayFromImage(image), _grid(image, voxels.spatial_shape(size, 0), 1.0), size[3:])
 
 
 def to_sitk(volume: Volume) -> sitk.Image:
@@ -89,9 +88,19 @@ def _is_nrrd(path: Path) -> bool:
     return path.suffix.lower() in (".nrrd", ".nhdr")
 
 
-def _grid(image: sitk.Image | sitk.ImageFileReader, channels: int, unit: float) -> Grid:
+def _shape(header: sitk.ImageFileReader) -> tuple[int, ...]:
+    size, components = header.GetSize(), header.GetNumberOfComponents()
+    return (*size, components) if components > 1 and len(size) > 2 else size
+
+
+def _with_channels(array: np.ndarray, grid: Grid, frames: tuple[int, ...]) -> Volume:
+    """ITK's arrays have the frames first, and a voxel's components last."""
+    array = array.reshape(math.prod(frames), *grid.shape[::-1], -1).transpose(3, 2, 1, 0, 4)
+    return voxels.as_channels(array, grid.index_to_world)
+
+
+def _grid(image: sitk.Image | sitk.ImageFileReader, shape: tuple[int, ...], unit: float) -> Grid:
     size = image.GetSize()
-    shape = voxels.spatial_shape((*size, channels) if channels > 1 and len(size) > 2 else size)
     axes = np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing()
     return Grid.from_axes(shape, unit * axes[:3, :3], unit * np.array(image.GetOrigin()[:3]))
 

@@ -1,6 +1,7 @@
 """Label maps, from and to every supported kind of segmentation."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.io import folders, images, seg_nrrd, segments
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
+from anatomark.io.label_arrays import count_values, keep_only, whole_numbers
+from anatomark.io.label_scheme import LabelScheme, chosen, numbered_name
+from anatomark.io.masks import Mask, join_masks
+from anatomark.io.regridding import labels_on
 from anatomark.io.segments import Segment
 from anatomark.runtime.errors import AnatomarkError
 
@@ -20,28 +25,41 @@ def read_labels(
     *,
     names: Mapping[int, str] | None = None,
     structures: Collection[str | int] | None = None,
+    scheme: LabelScheme | None = None,
 ) -> LabelMap:
     """A label map, a folder of one mask a structure, a .seg.nrrd or a DICOM SEG, on `grid` (by default its own).
 
     `names` is the data set's {value: name}: a named segment takes its value from there, whatever its place in the
-    file. `structures` keeps only these names or values. Segments that overlap by more than 2% of the smaller are
-    refused; below that the smaller keeps the shared voxels.
+    file. `structures` keeps only these names or values. Where structures overlap, `mask(value)` gives each one whole.
     """
-    path = Path(path)
+    path, scheme = Path(path), scheme or LabelScheme()
     names = {value: name for value, name in (names or {}).items() if value}
     structures = [structures] if isinstance(structures, str) else structures
     with reading(path):
         if parts := _segments(path, grid):
-            return segments.merge(parts, grid or parts[0].mask().grid, names, structures)
-        volume = images.read_volume(path)
-        array = segments.whole_numbers(volume.array)
-        if structures is not None:
-            wanted = segments.chosen(names, structures)
-            segments.keep_only(array, wanted)
-            names = {value: name for value, name in names.items() if value in wanted}
-        if grid is None:
-            return LabelMap(array, volume.grid, volume.source, names)
-        return LabelMap(segments.on_grid(Volume(array, volume.grid), grid, names), grid, names=names)
+            return segments.merge(parts, grid or parts[0].mask().grid, names, structures, scheme)
+        wanted = None if structures is None else chosen(names, structures)
+        names = {value: name for value, name in names.items() if wanted is None or value in wanted}
+        return _read_plain(path, grid, names, wanted, scheme)
+
+
+def _read_plain(
+    path: Path, grid: Grid | None, names: dict[int, str], wanted: set[int] | None, scheme: LabelScheme
+) -> LabelMap:
+    volume = images.read_volume(path)
+    array, source = whole_numbers(volume.array), None if grid else volume.source
+    regions = {value: scheme.regions.get(value, (value,)) for value in (names if wanted is None else wanted)}
+    if wanted is not None:
+        keep_only(array, {scheme.ignored or 0}.union(*regions.values()))
+    grid = grid or volume.grid
+    array = labels_on(grid, Volume(array, volume.grid), names)
+    ignored = None
+    if scheme.ignored and (unannotated := array == scheme.ignored).any():
+        array[unannotated], ignored = 0, unannotated
+    if not scheme.regions:
+        return LabelMap(array, grid, source, names, ignored=ignored)
+    masks = {value: Mask.of(np.isin(array.T, parts).T, grid) for value, parts in regions.items()}
+    return replace(join_masks(masks, grid, names), source=source, ignored=ignored)
 
 
 def label_names(path: str | Path) -> dict[int, str]:
@@ -55,11 +73,12 @@ def write_labels(labels: LabelMap, path: str | Path, *, like: Volume | None = No
     """Write .seg.nrrd, DICOM SEG (.dcm) or any format of `write_volume`, as the name's ending says.
 
     `like` is the scan that was labelled. NIfTI takes its qform and sform, and DICOM SEG refers to its slices.
+    Only .seg.nrrd and DICOM hold overlaps; a plain label map shows the smallest structure in each voxel.
     """
     path, like = Path(path), like or labels
     if not labels.grid.matches(like.grid):
-        raise AnatomarkError(f"{path}: the labels are not on the grid of the scan that they are to match")
-    labels = LabelMap(segments.whole_numbers(labels.array), like.grid, like.source, labels.names)
+        raise AnatomarkError("the labels are not on the grid of the scan that they are to match", file=path)
+    labels = replace(labels, array=whole_numbers(labels.array), grid=like.grid, source=like.source)
     write: Callable[[LabelMap, dict[int, str], Path], None]
     if path.name.endswith(".seg.nrrd"):
         write = seg_nrrd.write_labels
@@ -69,9 +88,9 @@ def write_labels(labels: LabelMap, path: str | Path, *, like: Volume | None = No
         write = dicom_seg.write_labels
     else:
         return images.write_volume(labels, path)
-    values = sorted((labels.names.keys() | segments.count_values(labels.array).keys()) - {0})
+    values = sorted((labels.names.keys() | labels.covered.keys() | count_values(labels.array).keys()) - {0})
     with atomic_path(path) as partial_file:
-        write(labels, {value: labels.names.get(value, f"Segment_{value}") for value in values}, partial_file)
+        write(labels, {value: labels.names.get(value, numbered_name(value)) for value in values}, partial_file)
 
 
 def _segments(path: Path, grid: Grid | None) -> list[Segment]:
@@ -81,7 +100,7 @@ def _segments(path: Path, grid: Grid | None) -> list[Segment]:
         if masks := [file for file in files if not folders.is_dicom(file)]:
             return [Segment(images.case_name(file), None, partial(_read_mask, file)) for file in masks]
         if not images.is_volume(path):
-            raise AnatomarkError("it holds no masks; put one volume for each structure in it")
+            raise AnatomarkError("it holds no masks", "put one volume for each structure in it")
         return [segment for file in files for segment in _segments(file, grid)]
     if images.format_of(path) == "dicom":
         from anatomark.io import dicom_seg
@@ -90,10 +109,10 @@ def _segments(path: Path, grid: Grid | None) -> list[Segment]:
     return seg_nrrd.read_segments(path) if path.suffix.lower() in (".nrrd", ".nhdr") else []
 
 
-def _read_mask(path: Path) -> Volume:
+def _read_mask(path: Path) -> Mask:
     with reading(path):
         volume = images.read_volume(path)
-        array = segments.whole_numbers(volume.array)
+        array = whole_numbers(volume.array)
         if np.count_nonzero(array) not in (0, np.count_nonzero(array == array.max())):
             raise AnatomarkError("it holds several labels, but each file in a folder of masks is one structure")
-        return Volume(array != 0, volume.grid)
+        return Mask.of(array, volume.grid)

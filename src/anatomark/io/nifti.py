@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ def read_grid(path: Path, channel: int | None = None) -> Grid:
         return _grid(_of_channel(_read_header(stream), channel))
 
 
+def count_channels(path: Path) -> int:
+    with _open(path) as stream:
+        return math.prod(_read_header(stream).get_data_shape()[3:])
+
+
 def read_volume(path: Path, channel: int | None = None) -> Volume:
     """The volume, or one `channel` of a 4D file, with its header as `source`."""
     with _open(path) as stream:
@@ -41,15 +47,14 @@ def read_volume(path: Path, channel: int | None = None) -> Volume:
 
 def from_nibabel(image: Any) -> Volume:
     """An image in memory lies where its `affine` says, whatever else its header holds."""
-    shape = voxels.spatial_shape(image.shape)
     if image.affine is None:
-        raise AnatomarkError("the nibabel image has no affine; give it one")
-    array = np.asanyarray(image.dataobj).reshape(shape)
-    voxels.check_real(array.dtype)
+        raise AnatomarkError("the nibabel image has no affine", "give it one")
+    array = np.asanyarray(image.dataobj)
     if not isinstance(image.header, nibabel.Nifti1Header):
-        return Volume(array, Grid(shape, voxels.RAS_TO_LPS @ image.affine))
-    grid = Grid(shape, _to_lps(image.header) @ image.affine)
-    return Volume(array, grid, image.header.copy() if _places(image.header, grid) else None)
+        return voxels.as_channels(array, voxels.RAS_TO_LPS @ image.affine)
+    volume = voxels.as_channels(array, _to_lps(image.header) @ image.affine)
+    header = _of_channel(image.header.copy(), 0)
+    return replace(volume, source=header) if _places(header, volume.grid) else volume
 
 
 def to_nibabel(volume: Volume) -> Any:
@@ -85,13 +90,7 @@ def _read_header(stream: Any) -> Any:
 
 def _of_channel(header: Any, channel: int | None) -> Any:
     """`header`, changed to describe just that frame of a 4D file."""
-    if channel is not None:
-        limits.check_voxels(shape := header.get_data_shape())
-        if len(shape) != 4 or not 0 <= channel < shape[3]:
-            raise AnatomarkError(
-                f"it has no channel {channel}; check --channel, or the channels that dataset.json lists"
-            )
-        header.set_data_shape(shape[:3])
+    header.set_data_shape(voxels.spatial_shape(header.get_data_shape(), channel))
     return header
 
 

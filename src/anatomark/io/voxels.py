@@ -1,11 +1,13 @@
 """What the volume formats share: the frame, stored values, and gzip."""
 
 import gzip
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
+from anatomark.geometry import Grid, MultiChannel, Volume
 from anatomark.io import limits
 from anatomark.runtime.errors import AnatomarkError
 
@@ -14,15 +16,28 @@ RAS_TO_LPS = np.diag([*RAS_SIGNS, 1.0])  # the same for an affine
 _SLAB_VOXELS = 2**20
 
 
-def spatial_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    """The three axes of a header's `shape`, whose further axes must have length one."""
+def spatial_shape(shape: Sequence[int], channel: int | None = None) -> tuple[int, ...]:
+    """The three axes of a header's `shape`. Further axes must have length one, unless one `channel` is chosen."""
     limits.check_voxels(shape)
-    described = " x ".join(map(str, shape))
+    described, count = " x ".join(map(str, shape)), math.prod(shape[3:])
     if len(shape) < 3:
-        raise AnatomarkError(f"it is a {len(shape)}D image ({described}); give a 3D scan")
-    if (frames := int(np.prod(shape[3:]))) > 1:
-        raise AnatomarkError(f"it holds {frames} frames or channels ({described}); save the one to use as a 3D scan")
+        raise AnatomarkError(f"it is a {len(shape)}D image ({described})", "give a 3D scan")
+    if channel is None and count > 1:
+        raise AnatomarkError(
+            f"it holds {count} frames or channels ({described})",
+            "choose one with --channel, or save the one to use as a 3D scan",
+        )
+    if channel is not None and not 0 <= channel < count:
+        raise AnatomarkError(f"it has no channel {channel}", "check --channel, or the channels that dataset.json lists")
     return tuple(int(size) for size in shape[:3])
+
+
+def as_channels(array: np.ndarray, index_to_world: np.ndarray, source: object = None) -> Volume:
+    """`array[i, j, k]` as a volume, or `array[i, j, k, channel]` as one of several channels."""
+    check_real(array.dtype)
+    grid = Grid(spatial_shape(array.shape, 0), index_to_world)
+    first, *further = np.moveaxis(array.reshape(*grid.shape, -1), 3, 0)
+    return MultiChannel(first, grid, source, tuple(further)) if further else Volume(first, grid, source)
 
 
 def check_real(dtype: np.dtype) -> None:

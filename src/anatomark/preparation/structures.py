@@ -6,7 +6,7 @@ from scipy import ndimage
 from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.raster import bounding_box, rasterise
 from anatomark.io.dataset import Case
-from anatomark.io.segments import label_boxes
+from anatomark.io.label_arrays import label_boxes
 from anatomark.shapes.correspondence import Region
 
 _MESH_AGREES = 0.98  # Dice with its mask, above which a user's own mesh is taken as it is

@@ -10,7 +10,7 @@ import numpy as np
 from anatomark.evaluation import Evaluation, LandmarkScore, StructureScore
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
 from anatomark.geometry import Status
-from anatomark.io.segments import label_boxes
+from anatomark.io.label_arrays import label_boxes
 from anatomark.landmarks.detector import Candidates
 from anatomark.landmarks.roc import roc_curve
 from anatomark.report.charts import cumulative_chart, line_chart

@@ -62,7 +62,7 @@ class Batch:
     def plan(self, sources: Sequence[Source]) -> list[Task]:
         """The sources that lack results from this model. Results that are out of date leave the folder now."""
         check_formats(self.formats)
-        self.folder.inputs |= {source.path.resolve() for source in sources}
+        self.folder.inputs |= {path.resolve() for source in sources for path in source.scan.paths}
         stems = safe_names(source.case for source in sources)
         self.folder.clear_other_models(stems)
         remove_partial_files(self.folder.path)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anatomark.geometry import Volume
+from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names
 from anatomark.io.labels import write_labels
@@ -67,8 +68,9 @@ def render(prediction: "Prediction", case: str, stem: str, formats: Collection[s
 def volume_digest(volume: Volume) -> str:
     """A SHA-256 of the voxels and their places."""
     digest = hashlib.sha256(f"{volume.grid.shape} {volume.array.dtype}".encode() + volume.grid.index_to_world.tobytes())
-    for slab in voxels.slabs(volume.grid.shape):
-        digest.update(np.ascontiguousarray(volume.array[:, :, slab].T).data)
+    for channel in channels_of(volume):
+        for slab in voxels.slabs(volume.grid.shape):
+            digest.update(np.ascontiguousarray(channel.array[:, :, slab].T).data)
     return digest.hexdigest()
 
 
@@ -108,7 +110,7 @@ def _write_structures(prediction: "Prediction", folder: Path, stem: str, formats
     segmentation = f"exports/seg.nrrd/{stem}.seg.nrrd"
     if tilted := image.grid.shear > _SHEAR:
         yield f"its slices are tilted, which some programs ignore in NIfTI; open {segmentation} in 3D Slicer"
-    if "seg.nrrd" in formats or tilted:
+    if "seg.nrrd" in formats or tilted or labels.covered:
         write_labels(labels, folder / segmentation, like=image)
     if "dicom-seg" in formats:
         try:

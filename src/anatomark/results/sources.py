@@ -1,6 +1,7 @@
 """The scans of a batch, and the case name that each gets."""
 
 import hashlib
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,10 @@ from itertools import count
 from pathlib import Path
 
 from anatomark.geometry import Volume
-from anatomark.io import images, layouts
+from anatomark.io import channels, images, layouts
+from anatomark.io.channels import ScanFiles
+from anatomark.io.folders import visible
+from anatomark.io.problems import listed
 from anatomark.results.manifest import Manifest, Record
 from anatomark.results.rendering import volume_digest
 from anatomark.runtime.errors import AnatomarkError
@@ -20,20 +24,22 @@ _DICOM_VOXELS_A_BYTE = 1.5  # for compressed slices; reading every header would 
 
 @dataclass(frozen=True)
 class Source:
-    """A scan at an absolute `path`. `series` chooses in a DICOM folder, and `frame` in a 4D file."""
+    """The `scan` of a case, at absolute paths."""
 
     case: str
-    path: Path
-    series: str | None = None
-    frame: int | None = None
+    scan: ScanFiles
+
+    @property
+    def path(self) -> Path:
+        return self.scan.path
 
     def read(self) -> Volume:
-        return images.read_volume(self.path, series=self.series, channel=self.frame)
+        return self.scan.read()
 
     @property
     def origin(self) -> str:
         """Stands for the place of the scan without giving away its path."""
-        return _digest(str(self.path), self.series, self.frame)
+        return _digest(*map(str, self.scan.paths), self.scan.series, *(self.scan.frames or [None]))
 
     def stamp(self) -> str:
         """Changes whenever the scan's files do. It is empty where that cannot be told without reading them."""
@@ -53,35 +59,43 @@ class Source:
         try:
             if self.path.is_dir():
                 return _BYTES_A_VOXEL * _DICOM_VOXELS_A_BYTE * sum(path.stat().st_size for path in self._files())
-            i, j, k = images.read_grid(self.path, series=self.series, channel=self.frame).shape
+            count = math.prod(self.scan.read_grid().shape) * max(len(self.scan.paths), len(self.scan.frames))
         except (AnatomarkError, OSError):
             return 0
-        return _BYTES_A_VOXEL * i * j * k
+        return _BYTES_A_VOXEL * count
 
     def _files(self) -> list[Path]:
-        return sorted(path for path in self.path.rglob("*") if path.is_file()) if self.path.is_dir() else [self.path]
+        found = (sorted(path.rglob("*")) if path.is_dir() else [path] for path in self.scan.paths)
+        return [path for paths in found for path in paths if not path.is_dir()]
 
 
 def find_sources(
-    inputs: Iterable[str | Path], *, series: str | None = None, channel: int | None = None
+    inputs: Iterable[str | Path],
+    *,
+    series: str | None = None,
+    channel: int | None = None,
+    channel_names: Sequence[str] = (),
 ) -> tuple[list[Source], dict[str, str]]:
-    """The scans among `inputs`, each once, and a message for each input that has none.
+    """The scans among `inputs`, each once, and a message for each input or case that has none.
 
-    An input is a scan, a DICOM folder, a folder of either, or a data set with a folder images/.
+    An input is a scan, a DICOM folder, a folder of either, or a data set with a folder images/. Each scan has the
+    model's `channel_names`, or for a model of one channel, the `channel` of that number.
     """
+    if channel is not None and channel_names:
+        raise AnatomarkError(f"the model takes all of the channels {listed(channel_names)}", "leave out --channel")
     sources: list[Source] = []
-    failures = {}
+    failures: dict[str, str] = {}
     for given in inputs:
         path = Path(os.path.abspath(given))  # noqa: PTH100, as `resolve` would take the name of a link's target
         try:
             if path.is_dir() and layouts.part(path, "labels", "landmarks", "dataset.json"):
-                path = layouts.part(path, "images", "imagesTs") or path
-            found = [Source(images.case_name(scan), scan, series) for scan in images.find_scans(path)]
-            if not found:
+                path = layouts.part(path, "images", "imagesTs", "imagesTr") or path
+            if not (scans := images.find_scans(path)):
                 raise AnatomarkError(
-                    f"{path}: it holds no scans; give a volume file, a DICOM folder or a folder of either"
+                    "it holds no scans", "give a volume file, a DICOM folder or a folder of either", file=path
                 )
-            sources += _of_channel(found, channel)
+            found = _of_channels(scans, channel_names, failures) if channel_names else _of_channel(scans, channel)
+            sources += [Source(case, replace(scan, series=series)) for case, scan in found]
         except (AnatomarkError, OSError) as error:
             failures[str(given)] = str(error)
     return list({source.origin: source for source in sources}.values()), failures
@@ -110,25 +124,54 @@ def name_cases(sources: Sequence[Source], manifest: Manifest) -> list[Source]:
 def _possible_names(source: Source, shared_folder: Path | None) -> Iterator[str]:
     folder = source.path.parent
     yield "_".join([*folder.relative_to(shared_folder or folder).parts, source.case])
-    if source.series is not None:
-        yield f"{source.case}_series_{source.series}"
+    if source.scan.series is not None:
+        yield f"{source.case}_series_{source.scan.series}"
     if folder != shared_folder:
         yield f"{folder.name}_{source.case}"
     yield from (f"{source.case}_{number}" for number in count(2))
 
 
-def _of_channel(found: list[Source], channel: int | None) -> list[Source]:
+def _of_channels(
+    scans: list[Path], channel_names: Sequence[str], failures: dict[str, str]
+) -> Iterator[tuple[str, ScanFiles]]:
+    for folder in dict.fromkeys(scan.parent for scan in scans):
+        wanted = channels.channel_numbers(folder, channel_names)
+        neighbours = channels.group_channels(images.find_scans(folder), wanted)
+        for scan in (scan for scan in scans if scan.parent == folder):
+            try:
+                yield channels.with_channels(scan, channel_names, neighbours)
+            except AnatomarkError as error:
+                name = images.case_name(scan)
+                failures[(channels.split_name(name, wanted) or [name])[0]] = str(error)
+
+
+def _of_channel(scans: list[Path], channel: int | None) -> list[tuple[str, ScanFiles]]:
     """nnU-Net keeps each channel in a file CASE_0000, and the Decathlon keeps all in one 4D file."""
-    folder = found[0].path.parent
-    split = [(source, parts) for source in found if (parts := layouts.CHANNEL_FILE.fullmatch(source.case))]
-    if len(split) < len(found) or (channel is None and folder.name not in ("imagesTr", "imagesTs")):
-        return [replace(source, frame=channel) for source in found]
-    channels = {int(parts[2]) for _, parts in split}
-    if channel is None and 0 not in channels:
-        return found
-    if channel not in channels and (channel is not None or len(channels) > 1):
-        raise AnatomarkError(f"{folder}: it has the channels {sorted(channels)}; choose the model's with --channel")
-    return [replace(source, case=parts[1]) for source, parts in split if int(parts[2]) == (channel or 0)]
+    folder = scans[0].parent
+    split, known = channels.group_channels(scans, {}), channels.listed_channels(folder)
+    numbers = {number for files in split.values() for number in files}
+    labels = layouts.part(folder.parent, "labelsTr") if folder.name == "imagesTr" else None
+    annotated = {images.case_name(path) for path in visible(labels)} if labels else set()
+    are_channels = (
+        sum(map(len, split.values())) == len(scans)
+        and (channel is not None or (folder.name in ("imagesTr", "imagesTs") and 0 in numbers))
+        and not (known and numbers - known.keys())
+        and annotated.isdisjoint(map(images.case_name, scans))
+    )
+    if not are_channels:
+        return [(images.case_name(scan), ScanFiles((scan,), () if channel is None else (channel,))) for scan in scans]
+    if channel not in numbers and (channel is not None or len(numbers) > 1):
+        raise AnatomarkError(f"it has the channels {sorted(numbers)}", "choose the model's with --channel", file=folder)
+    number = channel or 0
+    # A case that lacks the channel is kept, so that reading it says which file is missing.
+    return [
+        (case, ScanFiles((files.get(number) or _sibling(next(iter(files.values())), case, number),)))
+        for case, files in split.items()
+    ]
+
+
+def _sibling(path: Path, case: str, number: int) -> Path:
+    return path.with_name(path.name.replace(images.case_name(path), f"{case}_{number:04}", 1))
 
 
 def _digest(*values: object) -> str:

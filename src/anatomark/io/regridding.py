@@ -1,0 +1,100 @@
+"""Carrying labels to their scan's grid, provided that they belong there."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from anatomark.geometry import Grid, Volume
+from anatomark.io import voxels
+from anatomark.io.label_arrays import Box, bounding_box, count_values
+from anatomark.io.masks import Mask
+from anatomark.runtime.errors import AnatomarkError
+
+_MOST_OUTSIDE = 0.1
+
+
+def labels_on(grid: Grid, labels: Volume, names: Mapping[int, str]) -> np.ndarray:
+    """The label nearest to each voxel of `grid`. It is an error if a structure would be lost."""
+    if labels.grid.matches(grid):
+        return labels.array
+    array = np.zeros(grid.shape, labels.array.dtype, order="F")
+    if box := bounding_box(labels.array):
+        _check_header_kept(labels.grid, grid)
+        box, values = _place(labels.cropped(box), grid, names)
+        array[box] = values
+    return array
+
+
+def mask_on(grid: Grid, mask: Mask, name: str) -> Mask:
+    """The same for the mask of the structure `name`."""
+    if mask.grid.matches(grid) or not mask.size:
+        return mask
+    _check_header_kept(mask.grid, grid)
+    box, inside = _place(Volume(mask.within(mask.box), mask.grid.cropped(mask.box)), grid, {1: name})
+    return Mask.of(inside, grid, box)
+
+
+def _place(labels: Volume, grid: Grid, names: Mapping[int, str]) -> tuple[Box, np.ndarray]:
+    """The box of `grid` that the labels reach, and their values in it."""
+    counts = count_values(labels.array)
+    _check_inside(labels, grid, counts, names)
+    corners = grid.to_index(labels.grid.corners)
+    low = np.clip(np.floor(corners.min(axis=0)), 0, np.array(grid.shape) - 1).astype(int)
+    high = np.clip(np.ceil(corners.max(axis=0)) + 1, low + 1, grid.shape).astype(int)
+    box = tuple(map(slice, low, high))
+    array = _nearest(labels, grid.cropped(box))
+    if lost := counts.keys() - count_values(array).keys():
+        raise AnatomarkError(f"{_describe(min(lost), names)} falls between the scan's voxels", "draw it on their grid")
+    return box, array
+
+
+def _describe(value: int, names: Mapping[int, str]) -> str:
+    return repr(names[value]) if value in names else f"label {value}"
+
+
+def _check_header_kept(own: Grid, grid: Grid) -> None:
+    """An array saved without its scan's affine may still land inside the scan, but in the wrong place."""
+    if own.shape != grid.shape or own.index_to_world[:3, 3].any():
+        return
+    if np.abs(grid.depth(own.corners)).max() > 0.25 * grid.spacing.min():
+        raise AnatomarkError(
+            "it has its scan's shape but lies elsewhere, at the origin, as if its header had been lost",
+            "save it with the scan's affine",
+        )
+
+
+def _check_inside(labels: Volume, grid: Grid, counts: Counter[int], names: Mapping[int, str]) -> None:
+    if grid.depth(labels.grid.corners).min() > -0.5 * labels.grid.spacing.min():
+        return
+    outside: Counter[int] = Counter()
+    for slab in voxels.slabs(labels.grid.shape):
+        part = labels.cropped((slice(None), slice(None), slab))
+        indices = np.nonzero(part.array)
+        beyond = ~grid.contains(part.grid.to_world(np.transpose(indices)))
+        outside += count_values(part.array[indices][None, None, beyond])
+    for value, count in sorted(outside.items()):
+        if count > _MOST_OUTSIDE * counts[value]:
+            raise AnatomarkError(
+                f"{count / counts[value]:.0%} of {_describe(value, names)} lies outside its scan",
+                "check that the two belong together and share a frame, or crop the labels to the scan",
+            )
+
+
+def _nearest(labels: Volume, grid: Grid) -> np.ndarray:
+    # The nudge settles ties one way, which rounding errors would otherwise settle at random.
+    to_source = (labels.grid.world_to_index @ grid.index_to_world)[:3]
+    matrix, offset = to_source[:, :3], to_source[:, 3] + 1e-3
+    moves = np.abs(matrix) * grid.shape > 1e-3
+    if (moves.sum(axis=0) != 1).any() or (moves.sum(axis=1) != 1).any():
+        from scipy import ndimage
+
+        source = labels.array.view(np.uint8) if labels.array.dtype == bool else labels.array
+        return ndimage.affine_transform(source, matrix, offset, grid.shape, order=0, mode="grid-constant")
+    # Flips, crops and other spacings need only one list of indices an axis.
+    order = moves.argmax(axis=0)
+    array = np.pad(labels.array.transpose(order), 1)
+    for axis, along in enumerate(order):
+        nearest = np.rint(matrix[along, axis] * np.arange(grid.shape[axis]) + offset[along]).astype(int)
+        array = array.take(nearest + 1, axis=axis, mode="clip")
+    return array
