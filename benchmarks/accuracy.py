@@ -21,7 +21,8 @@ from anatomark.geometry.raster import paint
 from anatomark.io.dataset import open_dataset
 from anatomark.model.methods import COSTS, DETECTORS
 from anatomark.shapes.membrane import folded_faces
-from anatomark.training.run import folds, run_training
+from anatomark.training.folds import folds
+from anatomark.training.run import run_training
 
 FOLDS = 3
 
@@ -37,7 +38,7 @@ def landmark_variants(training, papers):
 
 
 def shape_variants(training, papers):
-    own, prepared = training.model.pipeline, training.prepared
+    own, prepared = training.model.pipeline.labeller, training.prepared
 
     def changed(**fields):
         return replace(own, structures=tuple(replace(model, **fields) for model in own.structures))
@@ -53,7 +54,7 @@ def shape_variants(training, papers):
     return variants
 
 
-def score_stages(case, model, landmark_models, pipelines):
+def score_stages(case, model, landmark_models, labellers):
     """{stage: errors in mm}, and {stage: Dice of each structure}."""
     scan = Scan.from_volume(case.read_image(), model.intensity, model.voxel)
     errors, dice = {}, {}
@@ -65,11 +66,11 @@ def score_stages(case, model, landmark_models, pipelines):
             errors[name] = np.linalg.norm(misses[case.landmarks.present], axis=1)
     if (truth := case.read_labels()) is not None:
         placement = model.pipeline.landmarks.place(scan)
-        meshes = {"mean shape on the detected anchors": model.pipeline.starts(scan, placement)}
-        for name, pipeline in pipelines.items():
-            meshes[name] = {label: surface.mesh for label, surface in pipeline.segment(scan, placement).items()}
-        for name, found in meshes.items():
-            painted = paint(found, truth.grid, model.pipeline.touching)
+        starts = model.pipeline.starts(scan, placement)
+        stages = {"mean shape on the detected anchors": paint(starts, truth.grid, model.pipeline.labeller.touching)}
+        for name, labeller in labellers.items():
+            stages[name] = labeller.paint(labeller.label(scan, placement.rotation, starts), truth.grid)
+        for name, painted in stages.items():
             masks = [(painted == label, truth.array == label) for label in model.structures]
             dice[name] = [2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in masks if b.any()]
     return errors, dice
@@ -84,8 +85,8 @@ def cross_validate(data, papers, effort):
             training = run_training(dataset.subset(set(range(len(dataset.cases))) - set(part)), effort=effort)
             model, cases, workers = training.model, dataset.subset(part).cases, training.prepared.context.workers
             landmark_models = landmark_variants(training, papers) if model.landmark_names else {}
-            pipelines = shape_variants(training, papers) if model.structures else {}
-            for scores in workers.map(lambda case: score_stages(case, model, landmark_models, pipelines), cases):  # noqa: B023
+            labellers = shape_variants(training, papers) if model.structures else {}
+            for scores in workers.map(lambda case: score_stages(case, model, landmark_models, labellers), cases):  # noqa: B023
                 for table, rows in zip((errors, dice), scores, strict=True):
                     for name, values in rows.items():
                         table[name].extend(values)

@@ -50,7 +50,11 @@ def signed_box(boxes):
 
 
 def toned_box(boxes):
-    return regional_cost.as_signals(boxes.reshape(len(boxes), -1))
+    return regional_cost.as_signals(boxes.reshape(len(boxes), -1), regional_cost.RegionalSettings())
+
+
+def regional(**settings):
+    return partial(train_dictionary, settings=regional_cost.RegionalSettings(**settings))
 
 
 def wide_jdl(examples, context):
@@ -67,11 +71,11 @@ ABLATIONS = {
     "... with polarity": (train_jdl, dictionary_cost, {"describe": signed_box}),
     "... with brightness and contrast": (train_jdl, dictionary_cost, {"describe": toned_box}),
     "dictionary": (train_dictionary, None, {}),
-    "... one scale": (train_dictionary, regional_cost, {"_BOXES": regional_cost._BOXES[:1]}),
+    "... one scale": (regional(box_lengths=(9,), box_widths=(1.5,), box_steps=(1,)), None, {}),
     "... one region": (train_dictionary, regional_cost, {"_REGIONS": 1, "_ATOMS": 256}),
-    "... sparsity 4": (train_dictionary, regional_cost, {"_SPARSITY": 4}),
-    "... no inside and outside term": (train_dictionary, regional_cost, {"_SIDE_WEIGHT": 0}),
-    "... no neighbours": (train_dictionary, regional_cost, {"_AGREEMENT_PASSES": 0}),
+    "... sparsity 4": (regional(sparsity=4), None, {}),
+    "... no inside and outside term": (regional(side_weight=0), None, {}),
+    "... no neighbours": (regional(agreement_passes=0), None, {}),
 }
 
 

@@ -130,7 +130,7 @@ def test_own_detector(example):
 
 def test_own_cost(example):
     model = example("own_cost.py")
-    for structure in model.pipeline.structures:
+    for structure in model.pipeline.labeller.structures:
         assert structure.region is None and {type(cost).__name__ for cost in structure.costs} == {"MeanProfileCost"}
     image, truth, _ = synthetic_case(16, side=32)
     found, wanted = model.predict(image).labels.array == 1, truth.array == 1

@@ -13,6 +13,7 @@ from anatomark.geometry import Landmarks
 from anatomark.io.landmarks import write_landmarks
 from anatomark.model import file as model_file
 from anatomark.model.methods import COSTS, DETECTORS
+from anatomark.model.schema import FORMAT_VERSION
 from anatomark.model.trained import load
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.registry import REGISTRY
@@ -109,11 +110,13 @@ def test_a_path_without_a_file_is_explained(tmp_path):
     assert "folder" in refusal(load, tmp_path)
 
 
-def test_a_newer_file_asks_for_an_upgrade(model, tmp_path, monkeypatch):
-    with monkeypatch.context() as newer:
-        newer.setattr(model_file, "FORMAT_VERSION", model_file.FORMAT_VERSION + 1)
-        model.save(tmp_path / "newer")
+def test_a_newer_file_asks_for_an_upgrade(model, tmp_path):
+    file = model_file.ModelFile.of(model, "model")
+    replace(file, version=FORMAT_VERSION + 1).write(tmp_path / "newer")
     assert "upgrade" in refusal(load, tmp_path / "newer")
+    file.tree["fields"]["novelty"] = 1
+    file.write(tmp_path / "wider")
+    assert "'novelty', from a newer release; upgrade" in refusal(load, tmp_path / "wider")
 
 
 def test_an_unknown_part_is_named(path, monkeypatch):

@@ -1,7 +1,13 @@
+import pickle
+from pathlib import Path
+
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from models.outputs import frozen_scan
+
+import anatomark
 
 
 @pytest.fixture(scope="module")
@@ -28,3 +34,19 @@ def test_labels_go_back_to_each_library_in_the_scans_place(prediction, path):
 
 def test_a_notebook_shows_the_viewer(prediction):
     assert "large lobe" in prediction._repr_html_()
+
+
+def test_a_model_shows_itself_in_one_short_line(training):
+    text = repr(training.model)
+    assert len(text) < 250 and "4 landmarks ('apex'" in text and "'large lobe'" in text and "cases=8" in text
+
+
+def test_doubts_are_sentences_with_fields():
+    model = anatomark.load(Path(__file__).with_name("models") / "format-1-published.anatomark")
+    result = model.predict(frozen_scan("short"))
+    landmark, structure = pickle.loads(pickle.dumps(result.doubts))
+    assert (landmark, structure) == ("landmark bead is uncertain", "small lobe has a low quality score")
+    assert (landmark.kind, landmark.landmark, landmark.structure) == ("improbable landmark", "bead", None)
+    assert landmark.value == result.probabilities[3] < landmark.threshold
+    assert (structure.kind, structure.structure) == ("low quality", "small lobe")
+    assert structure.value == result.structures["small lobe"].quality < structure.threshold

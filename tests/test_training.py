@@ -14,7 +14,8 @@ from anatomark.preparation import annotate, prepare
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
 from anatomark.shapes import correspondence
-from anatomark.training.run import correspondence_warnings, folds
+from anatomark.training.checks import correspondence_warnings
+from anatomark.training.folds import folds
 
 EGG = {1: ellipsoid(0, (30, 20, 24))}
 

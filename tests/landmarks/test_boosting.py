@@ -5,7 +5,8 @@ import pytest
 from scipy.special import expit
 from sklearn.ensemble import AdaBoostClassifier
 
-from anatomark.landmarks.boosting import Sigmoid, madaboost, madaboost_rounds
+from anatomark.landmarks.boosting import madaboost, madaboost_rounds
+from anatomark.learning.platt import PlattScaling
 
 
 def majority_task(rng, count, noise=0.0):
@@ -53,14 +54,14 @@ def test_separable_and_one_class_data_give_finite_scores():
 def test_calibration_recovers_a_known_curve():
     rng = np.random.default_rng(0)
     scores = rng.normal(-20, 15, 20_000)
-    curve = Sigmoid.fit(scores, rng.random(len(scores)) < expit(0.2 * scores - 1))
+    curve = PlattScaling.fit(scores, rng.random(len(scores)) < expit(0.2 * scores - 1))
     assert (curve.slope, curve.offset) == pytest.approx((0.2, -1), rel=0.1)
 
 
 @pytest.mark.parametrize("true", [[], [0, 1], [98, 99]], ids=["none", "lowest", "highest"])
 def test_calibration_on_little_evidence_keeps_the_order_and_the_base_rate(true):
     scores = np.arange(100.0)
-    chances = Sigmoid.fit(scores, np.isin(scores, true))(scores)
+    chances = PlattScaling.fit(scores, np.isin(scores, true))(scores)
     assert (np.diff(chances) > 0).all()
     assert chances.max() < 0.9
     assert chances.sum() == pytest.approx(len(true) + 0.5, abs=0.6)

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import special
 
 from anatomark.learning.context import Context
-from anatomark.learning.network import sigmoid, softmax, train_network
+from anatomark.learning.network import train_network
 
 
 def supply_of(function, rng):
@@ -30,19 +30,13 @@ def test_a_curved_function_is_learnt():
 
 
 def test_a_rule_that_no_plane_separates_is_learnt():
-    outputs, targets = trained(lambda x: x[:, :1] * x[:, 1:2] > 0, lambda out, wanted: sigmoid(out) - wanted, 1)
+    outputs, targets = trained(lambda x: x[:, :1] * x[:, 1:2] > 0, lambda out, wanted: special.expit(out) - wanted, 1)
     assert np.mean((outputs > 0) == targets) > 0.97
 
 
 def test_one_seed_gives_one_network_even_from_a_single_sample():
     first, second = (trained(curved, np.subtract, 2, samples=1)[0] for _ in range(2))
     assert np.isfinite(first).all() and np.array_equal(first, second)
-
-
-def test_sigmoid_and_softmax_agree_with_scipy_at_any_size():
-    logits = np.array([[-1e4, -3, 0, 2, 1e4], [1, 2, 3, 4, 5]])
-    np.testing.assert_allclose(sigmoid(logits), special.expit(logits), atol=1e-12)
-    np.testing.assert_allclose(softmax(logits), special.softmax(logits, axis=1))
 
 
 def test_random_numbers_depend_on_the_seed_and_the_purpose_alone():

@@ -131,7 +131,8 @@ def test_training_report(training, tmp_path, visit):
     trials = tuple(replace(trial, errors=own) for trial, own in zip(trials, errors, strict=True))
     atoms = Dictionary(np.random.default_rng(0).random((30, 144)))
     cost, pipeline = JointDictionaryCost(atoms, atoms, 4, 0.5, 5, 1.0, np.zeros(1)), training.model.pipeline
-    pipeline = replace(pipeline, structures=tuple(replace(part, costs=(cost,)) for part in pipeline.structures))
+    fits = tuple(replace(fit, costs=(cost,)) for fit in pipeline.labeller.structures)
+    pipeline = replace(pipeline, labeller=replace(pipeline.labeller, structures=fits))
     warned = training.dataset.cases[5]
     changed = replace(
         training,

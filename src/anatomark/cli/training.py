@@ -83,3 +83,6 @@ def _show_expected_accuracy(training: Training) -> None:
         figures = zip(model.landmark_names, model.calibration.usual_errors, model.calibration.usual_radii, strict=True)
         rows = [(name, figure(error, ".2f"), figure(radius, ".2f")) for name, error, radius in figures]
         terminal.table(("Landmark", "Mean mm", "90% radius mm"), rows)
+        if missed := sum(int(trial.missed.sum()) for trial in trials):
+            there = sum(int(np.isfinite(trial.errors).sum()) for trial in trials)
+            terminal.say(f"Of the {there} landmarks in those scans, {missed} would have been reported as missing.")

@@ -15,7 +15,8 @@ from anatomark.results.sources import Source
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.runners import Runner, WorkerDied
 from anatomark.runtime.workers import Workers
-from anatomark.training.run import folds, run_training
+from anatomark.training.folds import folds
+from anatomark.training.run import run_training
 
 
 def split(dataset: Dataset, count: int, seed: int) -> list[list[int]]:

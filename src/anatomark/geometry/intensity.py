@@ -25,6 +25,8 @@ class Intensity:
     """
 
     knots: np.ndarray | None = None
+    own_percentiles: tuple[float, float] = (0.5, 98)  # of an MR scan's range, so that a few voxels do not set it
+    own_headroom: float = 1.25  # keeps some contrast among the brightest tissues
 
     @property
     def modality(self) -> Modality:
@@ -44,7 +46,9 @@ class Intensity:
 
     def table(self, volume: Volume) -> tuple[float, float, np.ndarray]:
         """The lowest and highest value told apart, and the output at `LEVELS` even steps between them."""
-        knots = _own_range(survey(volume)) if self.knots is None else self.knots
+        knots = (
+            _own_range(survey(volume), self.own_percentiles, self.own_headroom) if self.knots is None else self.knots
+        )
         steps = np.linspace(knots[0], knots[-1], LEVELS)
         return float(knots[0]), float(knots[-1]), np.interp(steps, knots, np.linspace(0, 1, len(knots)))
 
@@ -70,8 +74,8 @@ def _unpadded(values: np.ndarray) -> np.ndarray:
     return values[values > lowest] if lowest < min(_LOWEST_HOUNSFIELD, values.max()) else values
 
 
-def _own_range(values: np.ndarray) -> np.ndarray:
-    low = np.percentile(values, 0.5)
+def _own_range(values: np.ndarray, percentiles: tuple[float, float], headroom: float) -> np.ndarray:
+    low = np.percentile(values, percentiles[0])
     # Leaving out the darker voxels makes the top independent of how much air is in view.
-    high = np.percentile(values[values >= min(values.mean(), values.max())], 98)
-    return np.array([low, low + 1.25 * (high - low) if high > low else low + max(1, abs(low))])
+    high = np.percentile(values[values >= min(values.mean(), values.max())], percentiles[1])
+    return np.array([low, low + headroom * (high - low) if high > low else low + max(1, abs(low))])

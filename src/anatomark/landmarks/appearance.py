@@ -14,8 +14,6 @@ from anatomark.runtime.registry import stored
 
 _FREQUENCIES = (3, 6)
 _MOST_MODES = 6
-# Neighbouring voxels are alike, so the residual has far fewer independent directions than a patch has voxels.
-_RESIDUAL_DIRECTIONS = 100
 
 
 @stored("patch-pca")
@@ -30,6 +28,7 @@ class PatchModel:
     modes: np.ndarray
     variances: np.ndarray
     residual: float
+    residual_directions: int = 100  # far fewer than a patch has voxels, as neighbouring voxels are alike
 
     @classmethod
     def fit(cls, patches: np.ndarray, subjects: int) -> "PatchModel":
@@ -60,7 +59,7 @@ class PatchModel:
         coefficients = products[1:] - (self.modes @ self.mean)[:, None]
         squares = coefficients**2
         residuals = 1 + self.mean @ self.mean - 2 * products[0] - squares.sum(axis=0)
-        costs = (1 / self.variances) @ squares + residuals * (_RESIDUAL_DIRECTIONS / self.residual)
+        costs = (1 / self.variances) @ squares + residuals * (self.residual_directions / self.residual)
         return costs, residuals, coefficients
 
 

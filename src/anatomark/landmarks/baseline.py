@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from anatomark.landmarks.appearance import PatchModel, perturbations, perturbed_copies
-from anatomark.landmarks.boosting import Sigmoid, Stumps, madaboost
+from anatomark.landmarks.boosting import Stumps, madaboost
 from anatomark.landmarks.detector import Candidates, LandmarkExample
-from anatomark.landmarks.features import local_features
+from anatomark.landmarks.features import SCALES, local_features
 from anatomark.landmarks.members import Curriculum, Lesson, MergedDetector
 from anatomark.landmarks.patches import search_step
 from anatomark.landmarks.view import View
 from anatomark.learning.context import Context
+from anatomark.learning.platt import PlattScaling
 from anatomark.runtime.registry import stored
 
 _CANDIDATES = 300
@@ -28,15 +29,17 @@ _CORRECT = 2.5
 @stored("pca-boost")
 @dataclass(frozen=True, eq=False)
 class PcaBoost:
-    """The baseline detector of one landmark."""
+    """The baseline detector of one landmark. It scores so many `candidates`, by features at these `scales`."""
 
     appearance: PatchModel
     stumps: Stumps
-    calibration: Sigmoid
+    calibration: PlattScaling
+    candidates: int = _CANDIDATES
+    scales: tuple[float, ...] = SCALES
 
     def find(self, view: View) -> Candidates:
-        positions = self.appearance.search(view, _CANDIDATES)
-        features = _describe(view, positions, view.rotation, self.appearance, self.appearance)
+        positions = self.appearance.search(view, self.candidates)
+        features = _describe(view, positions, view.rotation, self.appearance, self.appearance, self.scales)
         return Candidates.ranked(positions, self.calibration(self.stumps.score(features)))
 
 
@@ -75,7 +78,7 @@ def train_pca_boost(lesson: Lesson, rng: np.random.Generator) -> PcaBoost:
         held_out = row_folds == fold
         # A landmark that only one subject shows can be judged on nobody else.
         scores[held_out] = boost(~held_out if correct[~held_out].any() else held_out).score(features[held_out])
-    return PcaBoost(appearance, boost(row_folds >= 0), Sigmoid.fit(scores[proposed], correct[proposed]))
+    return PcaBoost(appearance, boost(row_folds >= 0), PlattScaling.fit(scores[proposed], correct[proposed]))
 
 
 def _deal(groups: np.ndarray) -> np.ndarray:
@@ -98,10 +101,15 @@ def _gather(
 
 
 def _describe(
-    view: View, centres: np.ndarray, frames: np.ndarray, proposer: PatchModel, appearance: PatchModel
+    view: View,
+    centres: np.ndarray,
+    frames: np.ndarray,
+    proposer: PatchModel,
+    appearance: PatchModel,
+    scales: Sequence[float] = SCALES,
 ) -> np.ndarray:
     """The features of candidates. Coefficients come from the final model, as each fold's modes mean something else."""
     patches = view.patches(centres, frames)
     cost, residual, _ = proposer.match(patches)
-    local = local_features(view.scan, centres, frames, view.step)
+    local = local_features(view.scan, centres, frames, view.step, scales)
     return np.column_stack([cost, residual, *appearance.match(patches)[2], local])

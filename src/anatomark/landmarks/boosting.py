@@ -1,18 +1,16 @@
-"""MadaBoost (Domingo and Watanabe) on decision stumps, and turning its scores into probabilities."""
+"""MadaBoost (Domingo and Watanabe) on decision stumps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from scipy.special import expit
 
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 
 _BINS = 32
 _LEAST_ERROR = 0.01
-_NEWTON_STEPS = 25
 
 
 @stored("stumps")
@@ -112,32 +110,3 @@ def _best_stump(bins: np.ndarray, offered: np.ndarray, pulls: np.ndarray) -> tup
             if abs(agreement) > abs(best):
                 best_feature, best_edge, best = feature, edge, agreement
     return best_feature, best_edge, best
-
-
-@stored("sigmoid")
-@dataclass(frozen=True)
-class Sigmoid:
-    """Platt's map from a score to a probability."""
-
-    slope: float
-    offset: float
-
-    @classmethod
-    def fit(cls, scores: np.ndarray, truth: np.ndarray) -> "Sigmoid":
-        """Fit to `scores` (n,) that come from samples the scorer was not trained on. The order of scores is kept."""
-        true, false = truth.sum(), (~truth).sum()
-        # Platt's softened targets keep the fit finite when the classes do not overlap.
-        targets = np.where(truth, (true + 1) / (true + 2), 1 / (false + 2))
-        centre, spread = (scores.mean(), scores.std() or 1.0) if len(scores) else (0.0, 1.0)
-        design = np.column_stack([(scores - centre) / spread, np.ones(len(scores))])
-        prior = np.log((true + 1) / (false + 1))
-        line = np.zeros(2)
-        for _ in range(_NEWTON_STEPS):
-            chance = expit(design @ line)
-            curvature = (design.T * (chance * (1 - chance))) @ design + 1e-3 * np.eye(2)
-            line += np.clip(np.linalg.solve(curvature, design.T @ (targets - chance)), -1, 1)
-        slope, offset = line if line[0] > 0.01 else (0.01, prior)
-        return cls(float(slope / spread), float(offset - slope * centre / spread))
-
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return expit(self.slope * scores + self.offset)

@@ -17,12 +17,26 @@ from anatomark.runtime.registry import stored
 _SAMPLES_IN_ALL = 8_000_000
 _SAMPLES_EACH = (300_000, 700_000)  # the least and the most for one of the user's landmarks
 _SAMPLES_AN_ANCHOR = 200_000
-_CONVINCING = 0.55  # mean support, below which other locations are tried
-_NEUTRAL_SUPPORT = 0.5  # speaks neither for a location nor against it
-_UNSUPPORTED = 0.05  # below this, a landmark is sought further away
-_SHIFTS_A_BEACON, _OTHER_LOCATIONS = 2, 2
-_EDGE_WEIGHT = 0.2  # as evidence, of a landmark at the scan's very edge
-_PRIOR_WEIGHT = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
+
+
+@stored("placing-settings")
+@dataclass(frozen=True)
+class PlacingSettings:
+    """When a location is believed. Support is the likelihood, from 0 to 1, of the best candidate at a position."""
+
+    convincing: float = 0.55  # mean support, below which the locator may be misled and other locations are tried
+    neutral_support: float = 0.5  # speaks neither for a location nor against it
+    unsupported: float = 0.05  # below this, a landmark is sought further away
+    support_width: float = 0.5  # in reaches: a candidate further off is another place
+    shifts_a_beacon: int = 2  # candidates of each that may shift the whole anatomy: the best may be its mirror image
+    other_locations: int = 2  # each costs a search for every landmark
+    edge_weight: float = 0.2  # as evidence, of a landmark at the scan's very edge, where it is hard to see
+    prior_weight: float = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
+    error_share: float = 0.25  # of the votes' scatter that is left in their mean
+
+    def score(self, support: np.ndarray) -> float:
+        """A landmark in view counts for a location if it is well supported, and against it if not."""
+        return float(np.sum(support - self.neutral_support))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +65,13 @@ class LandmarkModel:
     detector: Detector | None
     nets: tuple[PointNet, ...]
     refines: bool
+    settings: PlacingSettings = PlacingSettings()
 
     def place(self, scan: Scan) -> Placement:
         """Where the networks do not bear out the locator, other locations are tried and the best is kept."""
         location, agreement = self.locator.locate(scan)
         guess = self._try(scan, location)
-        if guess.mean_support < _CONVINCING:
+        if guess.mean_support < self.settings.convincing:
             others = [self._try(scan, other) for other in self._other_locations(scan, location)]
             guess = max([guess, *(other for other in others if other.score > 0)], key=lambda g: g.score)
         if self.detector is None:
@@ -71,31 +86,34 @@ class LandmarkModel:
         positions, trusted = chosen, detected | scan.grid.contains(chosen)
         if self.refines and trusted.any():
             # The vaguer a landmark is, the more the others say about where it lies.
-            agreed = self.locator.spatial.complete(np.where(trusted[:, None], refined, np.nan), rotation, errors / 4)
+            known = np.where(trusted[:, None], refined, np.nan)
+            agreed = self.locator.spatial.complete(known, rotation, errors * self.settings.error_share)
             positions = np.where(trusted[:, None], agreed, chosen)
         evidence = max(self._evidence(scan, guess.candidates, at) for at in (guess.chosen, positions))
         likeness = self._support(guess.candidates if self.detector else candidates, positions)
         return Placement(agreement, evidence, candidates, rotation, positions, errors, likeness)
 
     def _evidence(self, scan: Scan, candidates: Sequence[Candidates], positions: np.ndarray) -> float:
-        """The mean support of the landmarks in view. One at the scan's edge is hard to see, and says little."""
+        """The mean support of the landmarks in view."""
         depths = scan.grid.depth(positions) / [net.reach for net in self.nets]
-        weights = np.clip(depths, _EDGE_WEIGHT, 1) * (depths >= 0)
-        total = weights @ self._support(candidates, positions) + _PRIOR_WEIGHT * _NEUTRAL_SUPPORT
-        return float(total / (weights.sum() + _PRIOR_WEIGHT)) if weights.any() else 0.0
+        prior = self.settings.prior_weight
+        weights = np.clip(depths, self.settings.edge_weight, 1) * (depths >= 0)
+        total = weights @ self._support(candidates, positions) + prior * self.settings.neutral_support
+        return float(total / (weights.sum() + prior)) if weights.any() else 0.0
 
     def _try(self, scan: Scan, location: Location) -> "_Guess":
         found = [
             net.candidates(scan, at, location.rotation) for net, at in zip(self.nets, location.positions, strict=True)
         ]
         chosen, detected = self.locator.spatial.choose(found, location, self.locator.error, scan.grid)
-        return _Guess(location, found, chosen, detected, self._support(found, chosen)[scan.grid.contains(chosen)])
+        support = self._support(found, chosen)[scan.grid.contains(chosen)]
+        return _Guess(location, found, chosen, detected, support, self.settings.score(support))
 
     def _with_strays(self, scan: Scan, guess: "_Guess") -> tuple[Sequence[Candidates], np.ndarray, np.ndarray]:
         """Choose again after a wider search for the landmarks in view that have no support where they should be."""
         found, location = list(guess.candidates), guess.location
-        strays = np.flatnonzero(scan.grid.contains(guess.chosen))[guess.support < _UNSUPPORTED]
-        if not len(strays) or guess.mean_support < _NEUTRAL_SUPPORT:
+        strays = np.flatnonzero(scan.grid.contains(guess.chosen))[guess.support < self.settings.unsupported]
+        if not len(strays) or guess.mean_support < self.settings.neutral_support:
             return found, guess.chosen, guess.detected
         for n in strays:
             found[n] = self.nets[n].candidates(scan, guess.chosen[n], location.rotation, far=True)
@@ -107,7 +125,9 @@ class LandmarkModel:
         expected = self.locator.spatial.mean @ rotation.T
         found = [self.nets[n].candidates(scan, location.positions[n], rotation, far=True) for n in beacons]
         shifts = [
-            at - expected[n] for n, own in zip(beacons, found, strict=True) for at in own.positions[:_SHIFTS_A_BEACON]
+            at - expected[n]
+            for n, own in zip(beacons, found, strict=True)
+            for at in own.positions[: self.settings.shifts_a_beacon]
         ]
         scores = []
         for shift in shifts:
@@ -115,13 +135,15 @@ class LandmarkModel:
             support = [
                 _likeliest_near(own, at, self.nets[n].reach) for n, own, at in zip(beacons, found, places, strict=True)
             ]
-            scores.append(_score(np.array(support)[scan.grid.contains(places)]))
-        best = np.argsort(scores, kind="stable")[::-1][:_OTHER_LOCATIONS]
+            scores.append(self.settings.score(np.array(support)[scan.grid.contains(places)]))
+        best = np.argsort(scores, kind="stable")[::-1][: self.settings.other_locations]
         return [Location(rotation, expected + shifts[n]) for n in best]
 
     def _support(self, candidates: Sequence[Candidates], positions: np.ndarray) -> np.ndarray:
         rows = zip(candidates, positions, self.nets, strict=True)
-        return np.array([_likeliest_near(found, at, net.reach / 2) for found, at, net in rows])
+        return np.array(
+            [_likeliest_near(found, at, net.reach * self.settings.support_width) for found, at, net in rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,24 +155,16 @@ class _Guess:
     chosen: np.ndarray
     detected: np.ndarray
     support: np.ndarray
+    score: float
 
     @property
     def mean_support(self) -> float:
         return float(self.support.mean()) if len(self.support) else 0.0
 
-    @property
-    def score(self) -> float:
-        return _score(self.support)
-
 
 def _likeliest_near(candidates: Candidates, position: np.ndarray, width: float) -> float:
     distances = np.linalg.norm(candidates.positions - position, axis=1)
     return float(np.max(candidates.likelihoods * np.exp(-((distances / width) ** 4)), initial=0))
-
-
-def _score(support: np.ndarray) -> float:
-    """A landmark in view counts for a location if it is well supported, and against it if not."""
-    return float(np.sum(support - _NEUTRAL_SUPPORT))
 
 
 def train_landmarks(

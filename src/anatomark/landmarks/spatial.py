@@ -10,9 +10,22 @@ from anatomark.geometry import Grid
 from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
 from anatomark.runtime.registry import stored
 
-_TAILS = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
-_MOST_ROUNDS = 20
-_UNDETECTED = 0.01  # the chance that a landmark in view has no right candidate
+
+@stored("spatial-settings")
+@dataclass(frozen=True)
+class SpatialSettings:
+    """The covariance's terms, and the joint choice. Tens of scans show few modes, so generic terms are mixed in."""
+
+    mode_share: float = 0.7  # of the modes' variance: less than all, as they fit the training scans too well
+    smooth_share: float = 0.4  # of each landmark's variance, which it shares with its neighbours
+    own_share: float = 0.2  # and which is its own
+    smooth_width: float = 0.5  # of the anatomy's diameter: how far neighbours move together
+    size_spread: float = 0.05  # relative, so that a larger patient is no outlier
+    candidate_noise: float = 0.1  # of a landmark's variance: a right candidate is not exact
+    tails: float = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
+    undetected: float = 0.01  # the chance that a landmark in view has no right candidate
+    most_rounds: int = 20  # ends a choice that swings between two answers
+    changes_one_in: int = 16  # few landmarks change in a round, as each is judged by the others
 
 
 @stored("spatial-model")
@@ -27,6 +40,7 @@ class SpatialModel:
     mean: np.ndarray
     modes: np.ndarray
     scatter: np.ndarray
+    settings: SpatialSettings = SpatialSettings()
 
     @classmethod
     def learn(cls, examples: Sequence[LandmarkExample], voxel: float) -> "SpatialModel":
@@ -56,42 +70,43 @@ class SpatialModel:
         `error` is the standard error of the `location`. Iterated conditional modes: each round applies the few changes
         that gain most, given the other choices.
         """
-        rotation, count = location.rotation, len(self.mean)
+        rotation, count, settings = location.rotation, len(self.mean), self.settings
         mean, covariance = self._posterior(location.positions @ rotation, error + self.scatter)
         places = [found.positions @ rotation for found in candidates]
+        covariance += np.diag(np.repeat(self.scatter**2 * settings.candidate_noise, 3))
         choice = np.full(count, -1)
-        for round_ in range(_MOST_ROUNDS):
+        for round_ in range(settings.most_rounds):
             chosen = np.array([places[n][c] if c >= 0 else np.full(3, np.nan) for n, c in enumerate(choice)])
-            expected, spreads = _given_the_others(
-                mean, covariance + np.diag(np.repeat(self.scatter**2 / 10, 3)), chosen
-            )
+            expected, spreads = _given_the_others(mean, covariance, chosen)
             outside = ndtr(-view.depth(expected @ rotation.T) / np.sqrt(np.trace(spreads, axis1=1, axis2=2) / 3))
             best, gains = choice.copy(), np.zeros(count)
             for n, precision in enumerate(np.linalg.inv(spreads)):
                 offsets = places[n] - expected[n]
                 distances = np.einsum("ci,ij,cj->c", offsets, precision, offsets)
-                scores = np.log(candidates[n].likelihoods + 1e-6) - (_TAILS + 3) / 2 * np.log1p(
-                    distances / (2 * _TAILS)
-                )
-                scores = np.r_[scores, np.log(_UNDETECTED + outside[n] / 2)]
+                surprise = (settings.tails + 3) / 2 * np.log1p(distances / (2 * settings.tails))
+                scores = np.log(candidates[n].likelihoods + 1e-6) - surprise
+                scores = np.r_[scores, np.log(settings.undetected + outside[n] / 2)]
                 best[n] = scores.argmax() if scores.argmax() < len(distances) else -1
                 gains[n] = scores.max() - scores[choice[n]]
             if not gains.any():
                 break
             # The first round starts from nothing, so it takes every landmark's best at once.
-            changed = slice(None) if round_ == 0 else np.argsort(-gains)[: 1 + count // 16]
+            changed = slice(None) if round_ == 0 else np.argsort(-gains)[: 1 + count // settings.changes_one_in]
             choice[changed] = best[changed]
         chosen = np.array([places[n][c] if c >= 0 else expected[n] for n, c in enumerate(choice)])
         return chosen @ rotation.T, choice >= 0
 
     def _posterior(self, observed: np.ndarray, errors: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of all coordinates, given noisy observations of some landmarks."""
+        settings = self.settings
         gaps = np.linalg.norm(self.mean[:, None] - self.mean, axis=-1)
-        smooth = np.exp(-((gaps / (0.5 * gaps.max() + 1e-9)) ** 2))
+        smooth = np.exp(-((gaps / (settings.smooth_width * gaps.max() + 1e-9)) ** 2))
         shift = (100 * self.scatter.max()) ** 2
-        each_axis = np.outer(self.scatter, self.scatter) * (0.4 * smooth + 0.2 * np.eye(len(gaps))) + shift
+        shares = settings.smooth_share * smooth + settings.own_share * np.eye(len(gaps))
+        each_axis = np.outer(self.scatter, self.scatter) * shares + shift
+        each_axis += settings.size_spread**2 * self.mean @ self.mean.T
         modes = self.modes.reshape(-1, self.mean.size)
-        prior = np.kron(each_axis + 0.05**2 * self.mean @ self.mean.T, np.eye(3)) + 0.7 * modes.T @ modes
+        prior = np.kron(each_axis, np.eye(3)) + settings.mode_share * modes.T @ modes
         known = np.isfinite(observed).ravel()
         mean = (self.mean + np.nanmean(observed - self.mean, axis=0)).ravel()
         noise = np.diag(np.repeat(np.broadcast_to(errors, len(gaps)) ** 2, 3)[known])

@@ -10,7 +10,6 @@ _NEIGHBOUR = 7
 _CLOSE_TO_BEST = 0.001
 _ANGLES = np.linspace(-1, 1, 17)
 _ANGLE_RANGES = np.pi / 4 * np.array([1, 0.5, 0.1, 0.02])
-_LLOYD_ROUNDS = 50
 _TINY = 1e-12
 
 
@@ -78,10 +77,6 @@ def _spread_rows(rows: np.ndarray) -> np.ndarray:
 
 
 def _k_means(rows: np.ndarray) -> np.ndarray:
-    centres, labels = _spread_rows(rows), np.full(len(rows), -1)
-    for _ in range(_LLOYD_ROUNDS):
-        previous, labels = labels, np.linalg.norm(rows[:, None] - centres, axis=2).argmin(axis=1)
-        if (labels == previous).all():
-            break
-        centres = np.array([rows[labels == label].mean(axis=0) for label in np.unique(labels)])
-    return labels
+    from scipy.cluster.vq import kmeans, vq
+
+    return vq(rows, kmeans(rows, _spread_rows(rows), thresh=_TINY)[0])[0]

@@ -95,6 +95,6 @@ def _gather(values: np.ndarray, table: np.ndarray) -> np.ndarray:
     for n in range(len(table)):
         for tap in range(table.shape[1]):
             source = values[table[n, tap]] if table[n, tap] >= 0 else nothing
-            for channel in range(_CHANNELS):  # a constant length unrolls into a few vector moves
+            for channel in range(values.shape[1]):
                 out[n, tap, channel] = source[channel]
     return out.reshape(len(table), -1)

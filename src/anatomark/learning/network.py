@@ -88,12 +88,3 @@ def _forward(layers: Sequence[np.ndarray], features: np.ndarray) -> list[np.ndar
         values = affine(layer, activations[-1])
         activations.append(values if depth == len(layers) - 1 else np.maximum(values, 0, out=values))
     return activations
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    chances = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return chances / chances.sum(axis=-1, keepdims=True)

@@ -23,6 +23,7 @@ class Probe:
     patterns: tuple[np.ndarray, ...]
     steps: tuple[float, ...]
     outside: float | None = None
+    least_likeness_width: float = 0.07  # so that in a uniform structure, noise does not look like something else
 
     @property
     def offsets(self) -> np.ndarray:
@@ -50,11 +51,8 @@ class Probe:
         for pattern, step in zip(self.patterns, self.steps, strict=True):
             at, offsets, view = centres, pattern * step, None
             if augmentation:
-                at, offsets, view = (
-                    augmentation.slipped(centres, step - self.steps[0]),
-                    augmentation.warped(offsets),
-                    augmentation.view,
-                )
+                at = augmentation.slipped(centres, step - self.steps[0])
+                offsets, view = augmentation.warped(offsets), augmentation.view
                 step = max(step, augmentation.blur)
             scan.sample(at, frames, offsets / step, step, outside=self.outside, view=view, out=features, column=column)
             column += len(pattern)
@@ -63,21 +61,31 @@ class Probe:
         if augmentation:
             augmentation.recolour(features, self.offsets, 0 if quartiles is None else len(quartiles))
         if quartiles is not None:
-            _liken(features, width)
+            _liken(features, width, np.float32(self.least_likeness_width))
         if extra is not None:
             features[:, known:] = extra
         return features
 
 
-def positional_encoding(positions: np.ndarray) -> np.ndarray:
-    """(n, 27) features that let a network tell apart positions of about unit spread."""
-    phases = (positions @ np.r_[2 * _DIRECTIONS, 4 * _DIRECTIONS].T).astype(np.float32)
-    return np.hstack([0.4 * positions, 0.3 * np.sin(phases), 0.3 * np.cos(phases)], dtype=np.float32)
+@stored("positional-encoding")
+@dataclass(frozen=True)
+class PositionalEncoding:
+    """Features that let a network tell apart positions of about unit spread."""
+
+    frequencies: tuple[float, ...] = (2, 4)  # low, since a fit's vertices slide and only a region can be known
+    linear_gain: float = 0.4  # these gains give the features about the spread of a scan's samples
+    wave_gain: float = 0.3
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        """(n, 3 + 12 * frequencies) float32, for `positions` (n, 3)."""
+        phases = (positions @ np.vstack([n * _DIRECTIONS for n in self.frequencies]).T).astype(np.float32)
+        waves = self.wave_gain * np.sin(phases), self.wave_gain * np.cos(phases)
+        return np.hstack([self.linear_gain * positions, *waves], dtype=np.float32)
 
 
 @kernel
-def _liken(features: np.ndarray, width: int) -> None:
-    least, half, one = np.float32(0.07), np.float32(0.5), np.float32(1)
+def _liken(features: np.ndarray, width: int, least: float) -> None:
+    half, one = np.float32(0.5), np.float32(1)
     for n in range(len(features)):
         samples, likeness = features[n, :width], features[n, width + 3 : 2 * width + 3]
         middle, sharpness = features[n, width + 1], one / (least + abs(features[n, width + 2] - features[n, width]))

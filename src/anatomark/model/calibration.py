@@ -4,32 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit, ndtr
+from scipy.special import expit, logit, ndtr
 
-from anatomark.geometry import Grid, Mesh
+from anatomark.geometry import Grid, Mesh, Scan
 from anatomark.landmarks.placing import Placement
-from anatomark.learning.network import sigmoid
+from anatomark.learning.platt import PlattScaling
 from anatomark.runtime.registry import stored
 
 _COVERAGE = 0.9
 # A few scans say little about one landmark's radius, so those of all landmarks count as this many more.
 _POOLED_SCANS = 8
-_RADIUS_IN_DEVIATIONS = 2.5  # 90% of a round 3D Gaussian lies this many standard deviations from its centre
-# As shares of the usual evidence: scans of other things lie below the first, and ordinary scans above the second.
-_FOUND, _SURE = 0.55, 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     """How a quickly trained pipeline did on a training case that it had not seen.
 
-    `errors` are in mm for the user's landmarks: NaN where there is no truth to compare with. `meshes`, `confidences`
-    and `dice` are keyed by label.
+    `errors` are in mm for the user's landmarks: NaN where there is no truth to compare with. `missed` marks those
+    that are there but were reported as missing; their errors are of the best guess. `meshes`, `confidences` and `dice`
+    are keyed by label, and a structure that was not found has only a Dice, of zero.
     """
 
     case: int
     placement: Placement
     errors: np.ndarray
+    missed: np.ndarray
     meshes: dict[int, Mesh]
     confidences: dict[int, float]
     dice: dict[int, float]
@@ -45,6 +44,7 @@ class QualityScale:
     usual_confidence: float = 0.9
     usual_dice: float = 0.9
     doubtful: float = 0.8
+    most_per_confidence: float = 1.5  # no scale makes a structure good that the labeller itself mostly doubts
 
     @classmethod
     def fit(cls, confidences: np.ndarray, dice: np.ndarray) -> "QualityScale":
@@ -55,16 +55,26 @@ class QualityScale:
 
     def __call__(self, confidence: float) -> float:
         shortfall = (1 - self.usual_dice) * (1 - confidence) / max(1 - self.usual_confidence, 1e-3)
-        # No scale makes a structure good that the network itself mostly doubts.
-        return float(np.clip(1 - shortfall, 0, 1.5 * confidence))
+        return float(np.clip(1 - shortfall, 0, self.most_per_confidence * confidence))
+
+
+@stored("not-found-gates")
+@dataclass(frozen=True)
+class Gates:
+    """The least that each measure must reach for a result to be reported at all."""
+
+    recognition: float = 0.5  # for anything: the scan is likelier to show the anatomy than not
+    in_view: float = 0.5  # for a landmark: it is likelier to lie in the scan than not
+    chance_if_optional: float = 0.05  # of being right, for a landmark that some training scan lacks
+    share_of_usual_dice: float = 0.75  # a structure's quality; a fit to nothing scores far lower
 
 
 @stored("calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """For each of the user's landmarks, `radius_factors` turn a raw error into a 90% radius, and `usual_errors` and
-    `usual_radii` are the left-out mean error and median radius in mm. `odds` is the slope and offset that turn the
-    log-odds of likeness into those of being right. `may_be_absent` marks those that some training scan lacks.
+    `usual_radii` are the left-out mean error and median radius in mm. `odds` turns the log-odds of likeness into
+    the chance of being right. `may_be_absent` marks those that some training scan lacks.
     `qualities` follow the model's structures.
     """
 
@@ -72,9 +82,13 @@ class Calibration:
     radius_factors: np.ndarray
     usual_errors: np.ndarray
     usual_radii: np.ndarray
-    odds: np.ndarray
+    odds: PlattScaling
     may_be_absent: np.ndarray
     qualities: tuple[QualityScale, ...]
+    gates: Gates = Gates()
+    foreign_evidence: float = 0.55  # as a share of the usual evidence: scans of other things lie below it
+    ordinary_evidence: float = 0.8  # and ordinary scans above this
+    radius_in_deviations: float = 2.5  # 90% of a round 3D Gaussian lies this near to its centre
 
     @classmethod
     def fit(
@@ -100,22 +114,34 @@ class Calibration:
             factors,
             errors.mean(axis=0).filled(np.nan),
             np.ma.median(np.ma.masked_array(raw * factors, ~known), axis=0).filled(np.inf),
-            _logistic_fit(_log_odds(likeness[known]), (errors.data < reaches)[known]),
+            PlattScaling.adjust(_log_odds(likeness[known]), (errors.data < reaches)[known]),
             may_be_absent,
             tuple(qualities),
         )
 
-    def recognition(self, placement: Placement) -> float:
-        """From 0 to 1: how sure it is that the scan shows the anatomy at all. One half is the threshold."""
+    @classmethod
+    def ungated(cls, landmarks: int, structures: int) -> "Calibration":
+        """One that lets everything through, for the trials that a real one is fitted to."""
+        ones, scales = np.ones(landmarks), (QualityScale(),) * structures
+        return cls(1.0, ones, ones, ones, PlattScaling(1, 0), np.zeros(landmarks, bool), scales, Gates(0, 0, 0, 0))
+
+    def recognition(self, scan: Scan, placement: Placement) -> float:
+        """From 0 to 1: how sure it is that the scan shows the anatomy at all."""
+        if not np.ptp(scan.levels[-1].array):  # in a blank scan all probes read alike, and may agree by that alone
+            return 0.0
         share = _evidence(placement) / max(self.usual_evidence, 1e-9)
-        return float(sigmoid(np.array(4 * (share - _FOUND) / (_SURE - _FOUND))))
+        return float(expit(4 * (share - self.foreign_evidence) / (self.ordinary_evidence - self.foreign_evidence)))
+
+    def least_quality(self, scale: QualityScale) -> float:
+        """Below this, the structure with that `scale` is not found."""
+        return self.gates.share_of_usual_dice * scale.usual_dice
 
     def landmarks(self, placement: Placement, view: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For the user's landmarks: the chance of lying in `view`, that of being right if so, and the radius."""
         count = len(self.radius_factors)
         radii = self.radius_factors * placement.errors[:count]
-        in_view = ndtr(view.depth(placement.positions[:count]) * _RADIUS_IN_DEVIATIONS / radii)
-        return in_view, sigmoid(self.odds[0] * _log_odds(placement.likeness[:count]) + self.odds[1]), radii
+        in_view = ndtr(view.depth(placement.positions[:count]) * self.radius_in_deviations / radii)
+        return in_view, self.odds(_log_odds(placement.likeness[:count])), radii
 
 
 def _evidence(placement: Placement) -> float:
@@ -125,14 +151,3 @@ def _evidence(placement: Placement) -> float:
 
 def _log_odds(likeness: np.ndarray) -> np.ndarray:
     return logit(np.clip(likeness, 1e-3, 1 - 1e-3))
-
-
-def _logistic_fit(inputs: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """Platt scaling, drawn towards leaving the inputs as they are, since failures to learn from are few."""
-    design, prior = np.column_stack([inputs, np.ones(len(inputs))]), np.array([1.0, 0.0])
-    weights, restraint = prior.copy(), np.diag([10.0, 1.0])
-    for _ in range(20):
-        chances = sigmoid(design @ weights)
-        curvature = design.T @ (design * (chances * (1 - chances))[:, None]) + restraint
-        weights -= 0.5 * np.linalg.solve(curvature, design.T @ (chances - outcomes) + restraint @ (weights - prior))
-    return weights

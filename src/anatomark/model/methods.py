@@ -1,8 +1,12 @@
-"""The detectors and boundary costs that can be chosen by name. Importing them also lets their models be loaded."""
+"""The detectors and boundary costs that can be chosen by name.
+
+Importing them, and the labellers, also registers the parts that a model file may hold.
+"""
 
 from collections.abc import Mapping
 from typing import TypeVar
 
+import anatomark.labelling.fitted.labeller  # noqa: F401
 from anatomark.landmarks.baseline import train_baseline
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.ensemble import train_ensemble

@@ -1,4 +1,4 @@
-"""The landmark stages and the shape stages, joined."""
+"""The chain from a normalised scan to what is reported. Predictions and calibration trials both run it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,12 +6,40 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anatomark.geometry import Mesh, Scan
-from anatomark.labelling.fitted.labeller import StructureModel, Surface, segment
+from anatomark.labelling.labeller import Labeller, Segment
 from anatomark.landmarks.placing import LandmarkModel, Placement
+from anatomark.model.calibration import Calibration
 from anatomark.runtime.registry import stored
+from anatomark.shapes.start import StructureModel
 from anatomark.shapes.tips import Tip
 
-_LEAST_SHARE_IN_VIEW = 0.08  # of a structure's vertices, for it to be fitted at all
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What the stages saw, before it is judged. `segments` are keyed by label."""
+
+    placement: Placement
+    segments: Mapping[int, Segment]
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """What is reported of the `findings`.
+
+    `recognition` is the chance that the scan shows the anatomy. `qualities` are by label for all segments, and
+    `segments` are those that count as found. `placement` has its tips read off them. The arrays are for the user's
+    landmarks: whether each is `present`, its chance of lying `in_view`, and its probability and 90% radius.
+    """
+
+    findings: Findings
+    recognition: float
+    qualities: dict[int, float]
+    segments: dict[int, Segment]
+    placement: Placement
+    present: np.ndarray
+    in_view: np.ndarray
+    probabilities: np.ndarray
+    radii: np.ndarray
 
 
 @stored("pipeline")
@@ -19,34 +47,56 @@ _LEAST_SHARE_IN_VIEW = 0.08  # of a structure's vertices, for it to be fitted at
 class Pipeline:
     """`landmarks` places the user's landmarks, and after them the anchors of each of the `structures` in turn.
 
-    `labels` are the structures' values, and `touching` the pairs of values, the lower first, that share an edge.
-    `tips` are the landmarks that are read off a surface.
+    `labels` are the structures' values. `tips` are the landmarks that are read off a surface.
     """
 
     landmarks: LandmarkModel
     labels: tuple[int, ...]
     structures: tuple[StructureModel, ...]
-    touching: tuple[tuple[int, int], ...]
+    labeller: Labeller
     tips: tuple[Tip, ...]
+
+    def run(self, scan: Scan, calibration: Calibration) -> Verdict:
+        """Place the landmarks, start each structure from its anchors, label them all, and judge."""
+        placement = self.landmarks.place(scan)
+        recognised = calibration.recognition(scan, placement) >= calibration.gates.recognition
+        starts = self.starts(scan, placement) if recognised else {}
+        segments = self.labeller.label(scan, placement.rotation, starts) if starts else {}
+        return self.judge(scan, Findings(placement, segments), calibration)
 
     def starts(self, scan: Scan, placement: Placement) -> dict[int, Mesh]:
         """The mean shape on its anchors, for each structure that is in view, by label."""
         first, meshes = len(placement.positions) - sum(len(model.anchors) for model in self.structures), {}
         for label, model in zip(self.labels, self.structures, strict=True):
-            meshes[label] = model.start(placement.positions[first : first + len(model.anchors)], placement.rotation)
+            mesh = model.start(placement.positions[first : first + len(model.anchors)], placement.rotation)
             first += len(model.anchors)
-        return {label: m for label, m in meshes.items() if scan.grid.contains(m.vertices).mean() > _LEAST_SHARE_IN_VIEW}
+            if scan.grid.contains(mesh.vertices).mean() > model.least_share_in_view:
+                meshes[label] = mesh
+        return meshes
 
-    def segment(self, scan: Scan, placement: Placement) -> dict[int, Surface]:
-        models = dict(zip(self.labels, self.structures, strict=True))
-        return segment(scan, models, self.starts(scan, placement), placement.rotation, self.touching)
+    def judge(self, scan: Scan, findings: Findings, calibration: Calibration) -> Verdict:
+        """Put the raw measures of doubt on their scales, and drop what does not pass the calibration's gates."""
+        gates, scales = calibration.gates, dict(zip(self.labels, calibration.qualities, strict=True))
+        recognition = calibration.recognition(scan, findings.placement)
+        recognised = recognition >= gates.recognition
+        qualities = {label: recognition * scales[label](own.confidence) for label, own in findings.segments.items()}
+        segments = {
+            label: segment
+            for label, segment in findings.segments.items()
+            if recognised and qualities[label] >= calibration.least_quality(scales[label])
+        }
+        placement = self._with_tips(findings.placement, segments)
+        in_view, right, radii = calibration.landmarks(placement, scan.grid)
+        plausible = (right >= gates.chance_if_optional) | ~calibration.may_be_absent
+        present = recognised & (in_view >= gates.in_view) & plausible
+        probabilities, radii = recognition * in_view * right, np.where(present, radii, np.nan)
+        return Verdict(findings, recognition, qualities, segments, placement, present, in_view, probabilities, radii)
 
-    def with_tips(self, placement: Placement, surfaces: Mapping[int, Surface]) -> Placement:
-        """`placement`, with the landmarks that are tips of structures read off the `surfaces`."""
+    def _with_tips(self, placement: Placement, segments: Mapping[int, Segment]) -> Placement:
         positions, errors = placement.positions.copy(), placement.errors.copy()
         for tip in self.tips:
-            if tip.label in surfaces:
-                n, mesh = tip.landmark, surfaces[tip.label].mesh
+            if tip.label in segments:
+                n, mesh = tip.landmark, segments[tip.label].mesh
                 positions[n] = tip.on(mesh, placement.rotation)
                 errors[n] = np.hypot(errors[n], np.linalg.norm(positions[n] - placement.positions[n])) / 2
         return replace(placement, positions=positions, errors=errors)

@@ -20,7 +20,8 @@ from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers, single_threaded
 from anatomark.shapes.correspondence import Match
 from anatomark.shapes.model import ShapeModel
-from anatomark.training.run import check_options, correspondence_warnings, folds
+from anatomark.training.checks import check_options, correspondence_warnings
+from anatomark.training.folds import folds
 
 _MOST_FOLDS = 50
 _RANDOM_SHAPES = 1000

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from anatomark.io.tables import write_table
+from anatomark.labelling.fitted.labeller import FitLabeller
 from anatomark.report.appearance import appearances
 from anatomark.report.atoms import atom_sheets
 from anatomark.report.charts import cumulative_chart
@@ -24,6 +25,8 @@ def write_training_report(training: Training, path: str | Path) -> None:
     names, landmarks = [case.name for case in dataset.cases], dataset.landmark_names
     parts = dict(zip(model.pipeline.labels, model.pipeline.structures, strict=True))
     shapes = {label: part.shape for label, part in parts.items()}
+    labeller = model.pipeline.labeller
+    fits = zip(labeller.labels, labeller.structures, strict=True) if isinstance(labeller, FitLabeller) else ()
 
     # Workers of its own, as those of the training would go on reporting progress.
     found = appearances(
@@ -55,7 +58,7 @@ def write_training_report(training: Training, path: str | Path) -> None:
         appearances=dict(zip(landmarks, found, strict=True)),
         table=table.name,
         shapes=shape_sections(dataset, annotations, shapes),
-        atoms={dataset.structures[label]: own for label, part in parts.items() if (own := atom_sheets(part.costs))},
+        atoms={dataset.structures[label]: own for label, fit in fits if (own := atom_sheets(fit.costs))},
         suspects=suspects(dataset, annotations, shapes, training.warnings, training.trials, scan),
     )
 

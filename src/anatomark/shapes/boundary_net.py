@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from anatomark.geometry import Mesh, Scan
 from anatomark.geometry.mesh import unit
@@ -11,14 +12,46 @@ from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import least_aligned_axes, normal_frames
 from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.context import Context
-from anatomark.learning.network import Network, softmax, train_network
-from anatomark.learning.probe import Probe, positional_encoding
+from anatomark.learning.network import Network, train_network
+from anatomark.learning.probe import PositionalEncoding, Probe
 from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 
-_POSITIONS = 17
-_SAMPLES = 500_000
+
+@stored("structure-interior")
+@dataclass(frozen=True)
+class Interior:
+    """Where a structure's own intensities are read, so that networks can judge by them and not by the scanner's."""
+
+    depth: float = 1.2  # in volume / area: well inside, also where the fit is off, yet not through a thin part
+    smoothing_parts: float = 5  # samples are smoothed over the depth cut into so many
+    most_samples: int = 1000  # plenty for quartiles
+
+    def quartiles(self, scan: Scan, mesh: Mesh) -> np.ndarray:
+        depth = self.depth * abs(mesh.volume) / mesh.area
+        some = slice(None, None, 1 + len(mesh.vertices) // self.most_samples)
+        within = mesh.vertices[some] - depth * mesh.normals[some]
+        seen = scan.grid.contains(within)
+        step = depth / self.smoothing_parts
+        values = scan.sample(within[seen] if seen.any() else within, np.eye(3), np.zeros((1, 3)), step)
+        return np.percentile(values, [25, 50, 75])
+
+
+@dataclass(frozen=True)
+class BoundaryNetTraining:
+    """What a boundary network learns from. Lengths are in steps between its finest samples."""
+
+    positions: int = 17  # that it chooses from along the normal
+    position_step: float = 0.75  # so that they stay within what the finest samples see
+    hidden: tuple[int, ...] = (128, 96)
+    samples: int = 500_000  # at an effort of one
+    move_spreads: tuple[float, ...] = (0.15, 0.5)  # of the search's reach: the errors of late and of early steps
+    place_noise: float = 0.15  # in radii, as a fit's vertices slide
+    warp_size: float = 12  # about what a probe sees
+    crop: float = 0.15  # the chance of a narrower view, so that the scan's edge is not taken for the structure's
+    degrees: float = 12  # turns of a probe: about the error of a fit's normals
+    stretch: float = 0.1  # about how much patients' sizes differ
 
 
 @stored("boundary-net")
@@ -34,16 +67,15 @@ class BoundaryNet:
     places: np.ndarray
     guides: np.ndarray
     stride: int
+    encoding: PositionalEncoding = PositionalEncoding()
+    interior: Interior = Interior()
 
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Profiles:
         some = slice(None, None, self.stride)
         frames = normal_frames(mesh.normals[some], self.guides[some] @ rotation.T)
         costs = np.zeros((len(mesh.vertices), len(self.offsets)), np.float32)
-        costs[some] = -self.network(
-            self.probe.read(
-                scan, mesh.vertices[some], frames, positional_encoding(self.places[some]), inner_quartiles(scan, mesh)
-            )
-        )
+        places, quartiles = self.encoding(self.places[some]), self.interior.quartiles(scan, mesh)
+        costs[some] = -self.network(self.probe.read(scan, mesh.vertices[some], frames, places, quartiles))
         return Profiles(self.offsets, costs, temperature=1.0)
 
 
@@ -60,21 +92,12 @@ def surface_step(mean: Mesh, voxel: float) -> float:
     return max(voxel, float(np.sqrt(mean.area)) / 170)
 
 
-def inner_quartiles(scan: Scan, mesh: Mesh) -> np.ndarray:
-    """The quartiles of the intensities well inside `mesh`."""
-    depth = 1.2 * abs(mesh.volume) / mesh.area
-    some = slice(None, None, 1 + len(mesh.vertices) // 1000)
-    within = mesh.vertices[some] - depth * mesh.normals[some]
-    seen = scan.grid.contains(within)
-    values = scan.sample(within[seen] if seen.any() else within, np.eye(3), np.zeros((1, 3)), depth / 5)
-    return np.percentile(values, [25, 50, 75])
-
-
 def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, step: float) -> BoundaryNet:
     rng = context.rng("boundary", f"{step:.4g}")
+    plan, encoding, interior = BoundaryNetTraining(), PositionalEncoding(), Interior()
     patterns = (box_pattern(15, 3, 3) * [1, 1.5, 1.5], box_pattern(7, 3, 3) * [1, 2, 2])
     probe = Probe(patterns, (step, 3 * step))
-    offsets = (np.arange(_POSITIONS) - _POSITIONS // 2) * 0.75 * step
+    offsets = (np.arange(plan.positions) - plan.positions // 2) * plan.position_step * step
     places = mean.vertices / np.sqrt(3 * mean.vertices.var())
     guides = least_aligned_axes(mean.normals)
     # The fitted surface is smoother than the true one, and its vertices slide along it.
@@ -84,7 +107,7 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
             e,
             unit(e.mesh.smoothed(e.mesh.normals, rounds)),
             np.flatnonzero(e.scan.grid.contains(e.mesh.vertices)),
-            inner_quartiles(e.scan, e.mesh),
+            interior.quartiles(e.scan, e.mesh),
         )
         for e in examples
     ]
@@ -93,34 +116,29 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
         case: tuple[SurfaceExample, np.ndarray, np.ndarray, np.ndarray], count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         example, normals, seen, quartiles = case
-        augmentation = Augmentation(rng, example.scan, 12 * step, crop=0.15)
+        augmentation = Augmentation(rng, example.scan, plan.warp_size * step, crop=plan.crop)
         in_view = seen[augmentation.grid.contains(example.mesh.vertices[seen])]
         chosen = rng.choice(in_view if len(in_view) else seen, count)
-        frames = normal_frames(normals[chosen], guides[chosen] @ example.rotation.T) @ augmentation.frames(
-            count, 12, 0.1
-        )
-        moves = rng.standard_normal(count) * rng.choice([0.15, 0.5], count) * offsets[-1]
+        frames = normal_frames(normals[chosen], guides[chosen] @ example.rotation.T)
+        frames = frames @ augmentation.frames(count, plan.degrees, plan.stretch)
+        moves = rng.standard_normal(count) * rng.choice(plan.move_spreads, count) * offsets[-1]
         centres = example.mesh.vertices[chosen] - np.einsum(
             "nij,nj->ni", frames, augmentation.warped(np.outer(moves, [1, 0, 0]))
         )
-        features = probe.read(
-            example.scan,
-            centres,
-            frames,
-            positional_encoding(places[chosen] + rng.normal(0, 0.15, (count, 3))),
-            quartiles,
-            augmentation,
-        )
-        return features, softmax(-2 * ((offsets - moves[:, None]) / step) ** 2)
+        encoded = encoding(places[chosen] + rng.normal(0, plan.place_noise, (count, 3)))
+        features = probe.read(example.scan, centres, frames, encoded, quartiles, augmentation)
+        return features, softmax(-2 * ((offsets - moves[:, None]) / step) ** 2, axis=1)
 
     supply = supply_from([case for case in prepared if len(case[2])], draw, rng)
     network = train_network(
         supply,
-        lambda out, wanted: softmax(out) - wanted,
-        (128, 96),
-        _POSITIONS,
-        _SAMPLES * context.effort,
+        lambda out, wanted: softmax(out, axis=1) - wanted,
+        plan.hidden,
+        plan.positions,
+        plan.samples * context.effort,
         rng,
     )
     stride = max(1, int((1.7 * step / mean.edge_length) ** 2))
-    return BoundaryNet(probe, network, offsets, places.astype(np.float32), guides.astype(np.float32), stride)
+    return BoundaryNet(
+        probe, network, offsets, places.astype(np.float32), guides.astype(np.float32), stride, encoding, interior
+    )

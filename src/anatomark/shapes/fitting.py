@@ -1,45 +1,67 @@
 """The active shape model: search along the normals, keep to the shape model, then move freely."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from anatomark.geometry import Mesh, Scan
+from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import BoundaryCost, Profiles
 from anatomark.shapes.membrane import relaxed, spread, unfolded
 from anatomark.shapes.model import ShapeModel
 
-# For each step, the share of the surface's width over which a free-form move is smoothed; None keeps to the model.
-_STEPS = (None, None, None, 0.08, 0.05, 0.03, 0.02)
+
+@stored("shape-fit-settings")
+@dataclass(frozen=True)
+class FitSettings:
+    """The fit's schedule. Each of the `steps` is the share of the surface's width over which a free-form move is
+    smoothed, or None to keep to the shape model.
+    """
+
+    steps: tuple[float | None, ...] = (None, None, None, 0.08, 0.05, 0.03, 0.02)  # the model first, as it cannot stray
+    overshoot: float = 1.5  # only the move along the normal is known, so a plain least-squares step would fall short
+    noise_edges: float = 10  # neighbours' errors are alike, so each vertex says little against the mean shape
+    least_weight: float = 0.01  # holds what is out of view in place
+    least_variance: float = 0.01  # of the search's length squared, so that no one vertex is trusted without limit
+    fewest_in_view: int = 10  # vertices, below which nothing steers the fit
 
 
-def fit_shape(scan: Scan, start: Mesh, rotation: np.ndarray, model: ShapeModel, costs: Sequence[BoundaryCost]) -> Mesh:
+def fit_shape(
+    scan: Scan,
+    start: Mesh,
+    rotation: np.ndarray,
+    model: ShapeModel,
+    costs: Sequence[BoundaryCost],
+    settings: FitSettings = FitSettings(),
+) -> Mesh:
     """The surface that `costs` lead to from `start`, a mesh of the model's vertices. Later costs take later steps."""
     mesh = start
-    for step, smoothing in enumerate(_STEPS):
+    for step, smoothing in enumerate(settings.steps):
         seen = scan.grid.contains(mesh.vertices)
-        if seen.sum() < 10:
+        if seen.sum() < settings.fewest_in_view:
             break
-        cost = costs[step * len(costs) // len(_STEPS)]
-        moves, trust = _choose(cost.search(scan, mesh, rotation))
+        cost = costs[step * len(costs) // len(settings.steps)]
+        moves, trust = _choose(cost.search(scan, mesh, rotation), settings.least_variance)
         pulls, weights = mesh.normals * moves[:, None], trust * seen
         weights = weights / weights[seen].mean()
         if smoothing is None:
-            # Only the move along the normal is known, so a plain least-squares step would fall short.
-            mesh = model.project(mesh.vertices + 1.5 * pulls, weights + 0.01, noise=10 * mesh.edge_length)
+            targets = mesh.vertices + settings.overshoot * pulls
+            noise = settings.noise_edges * mesh.edge_length
+            mesh = model.project(targets, weights + settings.least_weight, noise=noise)
         else:
             stiffness = 4 * smoothing**2 * len(mesh.vertices)
             mesh = relaxed(mesh.moved(mesh.vertices + spread(mesh, pulls, weights, stiffness)))
     return unfolded(mesh)
 
 
-def _choose(profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
+def _choose(profiles: Profiles, least_variance: float) -> tuple[np.ndarray, np.ndarray]:
     """Each vertex's move in mm, and how far to trust it."""
     if not profiles.temperature:
         return profiles.cheapest(), np.ones(len(profiles.costs))
-    chances = np.exp((profiles.costs.min(axis=1, keepdims=True) - profiles.costs) / profiles.temperature)
-    chances /= chances.sum(axis=1, keepdims=True)
+    chances = softmax(-profiles.costs / profiles.temperature, axis=1)
     moves = chances @ profiles.offsets
     variances = np.maximum(chances @ profiles.offsets**2 - moves**2, 0)
     searched = np.ptp(profiles.costs, axis=1) > 0
-    return moves, (searched + 1e-6) / (variances + np.ptp(profiles.offsets) ** 2 / 100)
+    return moves, (searched + 1e-6) / (variances + np.ptp(profiles.offsets) ** 2 * least_variance)

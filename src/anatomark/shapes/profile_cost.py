@@ -48,7 +48,7 @@ class ProfileCost:
     offsets: np.ndarray
 
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Profiles:
-        profiles = sample_profiles(scan, mesh, self.offsets, self.step)
+        profiles = sample_profiles(scan, mesh, self.offsets, self.step, self.means.shape[1])
         deviations = profiles - self.means[:, None]
         along_modes = (deviations @ self.modes) ** 2
         rest = np.einsum("vkl,vkl->vk", deviations, deviations) - along_modes.sum(axis=2)
@@ -57,9 +57,9 @@ class ProfileCost:
         return Profiles(self.offsets, without_blind_spots(costs, in_view, profiles))
 
 
-def sample_profiles(scan: Scan, mesh: Mesh, offsets: np.ndarray, step: float) -> np.ndarray:
+def sample_profiles(scan: Scan, mesh: Mesh, offsets: np.ndarray, step: float, length: int = _LENGTH) -> np.ndarray:
     """(vertices, offsets, length) derivatives along the normal, scaled to an absolute sum of one; zero if flat."""
-    along = offsets[:, None] / step + np.arange(_LENGTH + 2) - (_LENGTH + 1) / 2
+    along = offsets[:, None] / step + np.arange(length + 2) - (length + 1) / 2
     pattern = np.c_[along.repeat(len(_ACROSS)), np.tile(_ACROSS, (along.size, 1))]
     values = scan.sample(mesh.vertices, normal_frames(mesh.normals), pattern, step)
     lines = (values.reshape(-1, len(_ACROSS)) @ _ACROSS_WEIGHTS).reshape(-1, *along.shape)

@@ -24,13 +24,9 @@ from anatomark.shapes.search_line import (
 )
 from anatomark.sparse import Dictionary, ksvd, omp
 
-# Each box, long along the normal, with its sample distance in steps.
-_BOXES = ((box_pattern(9, 3, 3) * [1, 1.5, 1.5], 1), (box_pattern(5, 3, 3), 3))
 _SIDES = (-1, 0, 1)
 _REGIONS = 32
 _ATOMS = 64
-# More atoms a signal let every dictionary explain every side.
-_SPARSITY = 1
 _SIGNALS_PER_ATOM = 120
 _FEWEST_SIGNALS_PER_ATOM = 20
 _ITERATIONS, _FEWEST_ITERATIONS = 24, 6
@@ -39,28 +35,45 @@ _TILT = 0.2
 # Tens of scans do not cover the brightness that contrast agents and scanners give.
 _GAIN_SPREAD = 0.3
 _FLAT = 1e-5
-# A side's likelihood falls as its dictionary's residual to this power.
-_SHARPNESS = 4
-# Boxes overlap, so each one's word on inside or outside counts for this little.
-_SIDE_WEIGHT = 0.15
-_NEIGHBOUR_WEIGHT = 4
-_AGREEMENT_PASSES = 4
-_DISAGREEMENT_CHANCE = 0.003
-_TEMPERATURE = 2.0
 
 
-def read_boxes(scan: Scan, centres: np.ndarray, frames: np.ndarray, step: float) -> np.ndarray:
-    """(n, 126) intensities from a narrow and a wide box around each centre."""
-    return np.hstack([scan.sample(centres, frames, pattern, scale * step) for pattern, scale in _BOXES])
+@stored("regional-cost-settings")
+@dataclass(frozen=True)
+class RegionalSettings:
+    """What the dictionaries' atoms describe, and how their residuals become costs."""
+
+    box_lengths: tuple[int, ...] = (9, 5)  # samples along the normal, where the edge shows; there are 3 x 3 across it
+    box_widths: tuple[float, ...] = (1.5, 1)  # the distance between samples across, as a multiple of that along
+    box_steps: tuple[float, ...] = (1, 3)  # a narrow box finds the edge, and a wide one tells which edge it is
+    mean_weight: float = 0.5  # brightness says much in CT, but differs between scanners
+    constant: float = 0.1  # keeps faint structure faint, where unit length would raise noise to the size of an edge
+    sparsity: int = 1  # more atoms a signal let every dictionary explain every side
+    sharpness: float = 4  # a side's likelihood falls as its dictionary's residual to this power
+    side_weight: float = 0.15  # boxes overlap, so each one's word on inside or outside counts for little
+    neighbour_weight: float = 4  # neighbours mostly move within one position of each other
+    agreement_passes: int = 4  # each carries beliefs further over the surface
+    disagreement_chance: float = 0.003  # lets a vertex with a clear edge differ from its neighbours
+    temperature: float = 2.0  # neighbours' beliefs count the same evidence more than once
 
 
-def as_signals(values: np.ndarray) -> np.ndarray:
-    """Each row of intensities less its mean, then that mean, then a constant, at unit length.
+def read_boxes(
+    scan: Scan, centres: np.ndarray, frames: np.ndarray, step: float, settings: RegionalSettings
+) -> np.ndarray:
+    """(n, samples) intensities from the boxes around each centre."""
+    boxes = zip(settings.box_lengths, settings.box_widths, settings.box_steps, strict=True)
+    return np.hstack(
+        [
+            scan.sample(centres, frames, box_pattern(n, 3, 3) * [1, width, width], scale * step)
+            for n, width, scale in boxes
+        ]
+    )
 
-    The constant keeps faint structure faint, where scaling to unit length would raise noise to the size of an edge.
-    """
+
+def as_signals(values: np.ndarray, settings: RegionalSettings) -> np.ndarray:
+    """Each row of intensities less its mean, then that mean, then a constant, at unit length."""
     mean, size = values.mean(axis=1, keepdims=True), values.shape[1] ** 0.5
-    return unit(np.hstack([values - mean, 0.5 * size * (mean - 0.5), np.full_like(mean, 0.1 * size)]))
+    brightness, constant = settings.mean_weight * size * (mean - 0.5), np.full_like(mean, settings.constant * size)
+    return unit(np.hstack([values - mean, brightness, constant]))
 
 
 @stored("regional dictionary cost")
@@ -78,46 +91,54 @@ class RegionalDictionaryCost:
     step: float
     offsets: np.ndarray
     rounds: int
+    settings: RegionalSettings = RegionalSettings()
 
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Profiles:
-        points = line_points(mesh, self.offsets)
+        points, settings = line_points(mesh, self.offsets), self.settings
         frames = normal_frames(mesh.normals, self.guides[self.regions] @ rotation.T)
         residuals = np.empty((len(_SIDES), *points.shape[:2]), np.float32)
         textured = np.empty(points.shape[:2], bool)
         for region, dictionaries in enumerate(self.dictionaries):
             own = np.flatnonzero(self.regions == region)
             lines = len(own), len(self.offsets)
-            values = read_boxes(scan, points[own].reshape(-1, 3), frames[own].repeat(lines[1], axis=0), self.step)
-            signals = as_signals(values)
+            values = read_boxes(
+                scan, points[own].reshape(-1, 3), frames[own].repeat(lines[1], axis=0), self.step, settings
+            )
+            signals = as_signals(values, settings)
             textured[own] = (signals[:, :-2].max(axis=1) > _FLAT).reshape(lines)
-            residuals[:, own] = [omp(signals, side, _SPARSITY).residuals.reshape(lines) for side in dictionaries]
+            residuals[:, own] = [
+                omp(signals, side, settings.sparsity).residuals.reshape(lines) for side in dictionaries
+            ]
         in_view = scan.grid.contains(points)
-        costs = without_blind_spots(_line_costs(residuals, in_view), in_view, textured)
-        costs = without_blind_spots(_agreed(costs, mesh, self.rounds), in_view, textured)
-        return Profiles(self.offsets, costs, _TEMPERATURE)
+        costs = without_blind_spots(_line_costs(residuals, in_view, settings), in_view, textured)
+        costs = without_blind_spots(_agreed(costs, mesh, self.rounds, settings), in_view, textured)
+        return Profiles(self.offsets, costs, settings.temperature)
 
 
-def _line_costs(residuals: np.ndarray, in_view: np.ndarray) -> np.ndarray:
+def _line_costs(residuals: np.ndarray, in_view: np.ndarray, settings: RegionalSettings) -> np.ndarray:
     """A position is cheap if it looks like the surface, all before it like the inside and all after like the outside.
 
     So a line that does not reach the surface still points the way.
     """
-    inside, on, outside = -log_softmax(-_SHARPNESS * np.log(residuals + 1e-3), axis=0)
+    inside, on, outside = -log_softmax(-settings.sharpness * np.log(residuals + 1e-3), axis=0)
     outsideness = (inside - outside) * in_view
-    return on + _SIDE_WEIGHT * (np.cumsum(outsideness, axis=1) - outsideness / 2)
+    return on + settings.side_weight * (np.cumsum(outsideness, axis=1) - outsideness / 2)
 
 
-def _agreed(costs: np.ndarray, mesh: Mesh, rounds: int) -> np.ndarray:
-    """`costs` plus what it costs to differ from the neighbours, who mostly move within one position of each other."""
+def _agreed(costs: np.ndarray, mesh: Mesh, rounds: int, settings: RegionalSettings) -> np.ndarray:
+    """`costs` plus what it costs to differ from the neighbours."""
     positions = np.arange(costs.shape[1], dtype=np.float32)
-    compatible = np.exp(-0.5 * (positions[:, None] - positions) ** 2) + _DISAGREEMENT_CHANCE
+    compatible = np.exp(-0.5 * (positions[:, None] - positions) ** 2) + settings.disagreement_chance
     beliefs = costs
-    for _ in range(_AGREEMENT_PASSES):
-        beliefs = costs - _NEIGHBOUR_WEIGHT * mesh.smoothed(np.log(softmax(-beliefs, axis=1) @ compatible), rounds)
+    for _ in range(settings.agreement_passes):
+        messages = np.log(softmax(-beliefs, axis=1) @ compatible)
+        beliefs = costs - settings.neighbour_weight * mesh.smoothed(messages, rounds)
     return beliefs
 
 
-def train_dictionary(examples: Sequence[SurfaceExample], context: Context) -> list[RegionalDictionaryCost]:
+def train_dictionary(
+    examples: Sequence[SurfaceExample], context: Context, *, settings: RegionalSettings = RegionalSettings()
+) -> list[RegionalDictionaryCost]:
     """A cost with at most the published reach, after a far-sighted one if the structure is large beside that."""
     seen = vertices_in_view(examples)
     mean = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples]).mean
@@ -143,11 +164,12 @@ def train_dictionary(examples: Sequence[SurfaceExample], context: Context) -> li
             shifts = np.array([_shifts(side, offsets, len(vertices), rng) for side in _SIDES])
             points = example.mesh.vertices[vertices] + shifts[..., None] * directions
             frames = normal_frames(directions.reshape(-1, 3), example.rotation @ guides[region])
-            values = read_boxes(example.scan, points.reshape(-1, 3), frames, step)
+            values = read_boxes(example.scan, points.reshape(-1, 3), frames, step, settings)
             values *= np.exp(_GAIN_SPREAD * rng.standard_normal((len(values), 1), np.float32))
-            signals.append(as_signals(np.minimum(values, 1)).reshape(*shifts.shape, -1))
+            signals.append(as_signals(np.minimum(values, 1), settings).reshape(*shifts.shape, -1))
         return tuple(
-            Dictionary(ksvd(side, _ATOMS, _SPARSITY, iterations=iterations, seed=rng)) for side in np.hstack(signals)
+            Dictionary(ksvd(side, _ATOMS, settings.sparsity, iterations=iterations, seed=rng))
+            for side in np.hstack(signals)
         )
 
     def train(stage: tuple[float, float]) -> RegionalDictionaryCost:
@@ -155,7 +177,7 @@ def train_dictionary(examples: Sequence[SurfaceExample], context: Context) -> li
         offsets = np.linspace(-reach, reach, PUBLISHED_POSITIONS)
         dictionaries = context.workers.map(lambda region: learn(step, offsets, region), range(len(pools)))
         rounds = int(np.clip(round(3 * (step / mean.edge_length) ** 2), 1, 12))
-        return RegionalDictionaryCost(regions, guides, tuple(dictionaries), float(step), offsets, rounds)
+        return RegionalDictionaryCost(regions, guides, tuple(dictionaries), float(step), offsets, rounds, settings)
 
     return context.workers.map(train, stages)
 
@@ -165,11 +187,10 @@ def _divide(mean: Mesh) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     A pool is the vertices that a region learns from. It is twice the region's size, as vertices slide in a fit.
     """
+    from scipy.cluster.vq import kmeans2
+
     places = np.c_[mean.vertices, mean.normals * mean.area**0.5 / 8]
-    centres = places[farthest_points(places, _REGIONS)]
-    for _ in range(5):
-        regions = cdist(centres, places).argmin(axis=0)
-        centres = np.array([places[regions == region].mean(axis=0) for region in np.unique(regions)])
+    centres, _ = kmeans2(places, places[farthest_points(places, _REGIONS)], iter=5, minit="matrix")
     distances = cdist(centres, places)
     return centres, distances.argmin(axis=0), distances.argsort(axis=1)[:, : 2 * len(places) // len(centres)]
 

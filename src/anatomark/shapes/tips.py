@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from anatomark.geometry import Mesh
 from anatomark.landmarks.detector import LandmarkExample
-from anatomark.learning.network import softmax
 from anatomark.runtime.registry import stored
 
 _DIRECTIONS = np.r_[np.eye(3), -np.eye(3)]
@@ -27,11 +27,11 @@ class Tip:
     direction: np.ndarray
     softness: float
     offset: np.ndarray
+    lobe_width: float = 15  # in softnesses: two lobes may reach about as far, and their mean would lie on neither
 
     def on(self, mesh: Mesh, rotation: np.ndarray) -> np.ndarray:
         heights = mesh.vertices @ (rotation @ self.direction) / self.softness
-        # Two lobes may reach about as far, and their mean would lie on neither.
-        lobe = np.linalg.norm(mesh.vertices - mesh.vertices[heights.argmax()], axis=1) < 15 * self.softness
+        lobe = np.linalg.norm(mesh.vertices - mesh.vertices[heights.argmax()], axis=1) < self.lobe_width * self.softness
         return softmax(heights[lobe]) @ mesh.vertices[lobe] + rotation @ self.offset
 
 

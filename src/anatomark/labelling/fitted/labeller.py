@@ -1,4 +1,4 @@
-"""The shape half of the pipeline: from a few detected points to every structure's final mesh."""
+"""Fitting each structure, blending the fit with its networks' votes, and painting the meshes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,146 +6,153 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from anatomark.geometry import Mesh, Scan, Volume
+from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.overlap import dice
-from anatomark.geometry.raster import rasterise
+from anatomark.geometry.raster import paint, rasterise
 from anatomark.geometry.sampling import resample
-from anatomark.geometry.transforms import Similarity
 from anatomark.labelling.fitted.region_net import RegionNet, train_region
 from anatomark.labelling.fitted.whole_net import WholeNet, train_whole
+from anatomark.labelling.labeller import Segment
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import surface_step
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
-from anatomark.shapes.fitting import fit_shape
+from anatomark.shapes.fitting import FitSettings, fit_shape
 from anatomark.shapes.model import ShapeModel
-from anatomark.shapes.outline import SMALLEST_PIECE, Outline, drawn_onto, solid
-
-_AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
-_SAY_OF_THE_FIT = 0.18  # the fitted shape's share in each voxel's chance, beside the networks'
-_SAY_OF_THE_WHOLE = 0.6  # the convolutional network's share of the two networks' say
-_INSIDE_FROM = 0.48  # just under a half, as averaging shrinks what is convex
-_ROUNDS = 3
-_AGREED = 0.925  # Dice between the fit and the labelled voxels, below which the fit starts again from them
-_CORE = 0.27  # how far above the threshold the smoothed chances of a body lie, and those of a neck do not
-_THICK = 12  # voxels; thinner structures are all necks
+from anatomark.shapes.outline import Outline, drawn_onto, solid
 
 
-@stored("structure-model")
+@stored("blend-settings")
+@dataclass(frozen=True)
+class BlendSettings:
+    """How a fit and its networks' chances become one surface. Lengths are in the voxels of those chances."""
+
+    say_of_the_fit: float = 0.18  # its share in each voxel's chance: enough to decide where the networks are unsure
+    say_of_the_whole: float = 0.6  # the convolutional network's share of the two networks' say, as their errors differ
+    fit_blur: float = 0.8  # turns the fit's staircase into chances
+    inside_from: float = 0.48  # just under a half, as averaging shrinks what is convex
+    rounds: int = 3  # a fit that started badly gets further from the labelled voxels
+    agreed: float = 0.925  # Dice between the fit and those voxels, above which another round gains nothing
+    thick: float = 12  # thinner structures are all necks, and keep their blobs
+    core: float = 0.27  # how far above the threshold the smoothed chances of a body lie, and those of a neck do not
+    core_blur: float = 1.0  # takes thin necks below that
+    smallest_core: float = 0.1  # of the largest; smaller ones are leaks
+    vertices_per_stiffness: float = 80  # the mesh is drawn on stiffly at first, so that its vertices keep their places
+    last_stiffness: float = 1.5  # and at last follows single voxels
+    vertices_per_step: float = 800  # a finer mesh needs more steps between the two
+
+
+@stored("structure-fit")
 @dataclass(frozen=True, eq=False)
-class StructureModel:
-    """`anchors` are the vertices that are detected as landmarks, to start the fit.
-
-    `region` labels the voxels around the fit, if it is refined, and `whole` adds its opinion for a small structure.
-    """
+class StructureFit:
+    """`region` labels the voxels around the fit, if it is refined, and `whole` adds its opinion on a small one."""
 
     shape: ShapeModel
-    anchors: np.ndarray
     costs: tuple[BoundaryCost, ...]
     region: RegionNet | None
     whole: WholeNet | None
 
-    def start(self, anchors: np.ndarray, rotation: np.ndarray) -> Mesh:
-        """The mean shape laid on the detected `anchors`, and drawn a little towards its usual size and `rotation`."""
-        mean = self.shape.mean
-        own = mean.vertices[self.anchors]
-        tips = _AXIS_TIPS * own.std() * np.sqrt(3)
-        source = np.r_[own, own.mean(axis=0) + tips]
-        target = np.r_[anchors, anchors.mean(axis=0) + tips @ rotation.T]
-        weights = np.r_[np.ones(len(own)), np.full(len(tips), 0.3)]
-        return mean.moved(Similarity.fit(source, target, weights).apply(mean.vertices))
 
-
+@stored("fit-labeller")
 @dataclass(frozen=True, eq=False)
-class Surface:
-    """A structure's final mesh, and a raw confidence from 0 to 1 that rises with its Dice."""
+class FitLabeller:
+    """A `Labeller` whose masks are its meshes. `structures` follow `labels`, and `touching` are the pairs of labels,
+    the lower first, that share an edge.
+    """
 
-    mesh: Mesh
-    confidence: float
+    labels: tuple[int, ...]
+    structures: tuple[StructureFit, ...]
+    touching: tuple[tuple[int, int], ...]
+    fit: FitSettings = FitSettings()
+    blend: BlendSettings = BlendSettings()
+
+    def label(self, scan: Scan, rotation: np.ndarray, starts: Mapping[int, Mesh]) -> dict[int, Segment]:
+        parts = dict(zip(self.labels, self.structures, strict=True))
+        segments, chances, unsettled = {}, {}, dict(starts)
+        for _ in range(self.blend.rounds):
+            fitted = {}
+            for label, start in unsettled.items():
+                part = parts[label]
+                mesh = fit_shape(scan, start, rotation, part.shape, part.costs, self.fit)
+                if part.region is None:
+                    segments[label] = Segment(mesh, _settledness(scan, mesh, rotation, part.costs[-1]))
+                else:
+                    chances[label], covered = self._chances(scan, mesh, rotation, part.region, part.whole)
+                    fitted[label] = mesh, covered
+            unsettled = {}
+            for label, (mesh, covered) in fitted.items():
+                own = chances[label]
+                rivals = [
+                    chances[other] for other in chances if (min(label, other), max(label, other)) in self.touching
+                ]
+                field = self._decide(own, rivals, thickness=3 * mesh.volume / mesh.area)
+                drawn = drawn_onto(mesh, Outline.of(field, scan.grid), self._stiffnesses(len(mesh.vertices)))
+                seen = resample(scan.levels[-1], own.grid, outside=-1).array >= 0
+                inside = field.array[seen] > 0
+                segments[label] = Segment(drawn, dice(own.array[seen], inside))
+                if inside.any() and dice(covered[seen], inside) < self.blend.agreed:
+                    unsettled[label] = drawn
+        return segments
+
+    def paint(self, segments: Mapping[int, Segment], grid: Grid) -> np.ndarray:
+        return paint({label: segment.mesh for label, segment in segments.items()}, grid, self.touching)
+
+    def _chances(
+        self, scan: Scan, mesh: Mesh, rotation: np.ndarray, region: RegionNet, whole: WholeNet | None
+    ) -> tuple[Volume, np.ndarray]:
+        """The blended chance of each voxel around the fitted `mesh`, and which of those voxels it covers."""
+        voted = region.chances(scan, mesh, rotation)
+        if whole is not None:
+            second = whole.chances(scan, mesh, rotation)
+            first = resample(voted, second.grid, outside=0).array
+            voted = Volume(first + self.blend.say_of_the_whole * (second.array - first), second.grid)
+        covered = rasterise(mesh, voted.grid)
+        prior = ndimage.gaussian_filter(covered.astype(np.float32), self.blend.fit_blur, mode="nearest")
+        return Volume(voted.array + self.blend.say_of_the_fit * (prior - voted.array), voted.grid), covered
+
+    def _decide(self, own: Volume, rivals: Sequence[Volume], thickness: float) -> Volume:
+        """A field that is positive in the structure, from its chances and those of the structures that it touches."""
+        others = [resample(rival, own.grid, outside=0).array for rival in rivals]
+        values = own.array + sum(others) - np.float32(self.blend.inside_from)
+        for other in others:
+            # Between touching structures the edge lies where they are equally likely, however unsure each is.
+            values = np.minimum(values, own.array - other)
+        inside = solid(values > 0)
+        if thickness > self.blend.thick * own.grid.spacing[0]:
+            inside = self._without_leaks(values, inside)
+        return Volume(np.where(inside, np.abs(values), -np.abs(values)), own.grid)
+
+    def _without_leaks(self, values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """`inside`, less the blobs that hang on the main body by a thin or doubtful neck."""
+        cores, count = ndimage.label(ndimage.gaussian_filter(values, self.blend.core_blur) * inside > self.blend.core)
+        sizes = np.bincount(cores.ravel())[1:]
+        if count < 2 or (kept := sizes >= self.blend.smallest_core * sizes.max()).all():
+            return inside
+        from skimage.segmentation import watershed
+
+        return solid(np.r_[False, kept][watershed(-values, cores, mask=inside)])
+
+    def _stiffnesses(self, vertices: int) -> np.ndarray:
+        steps = int(np.clip(vertices / self.blend.vertices_per_step, 2, 10))
+        return np.geomspace(vertices / self.blend.vertices_per_stiffness, self.blend.last_stiffness, steps)
 
 
-def train_structure(
+def train_structure_fit(
     examples: Sequence[SurfaceExample],
     regions: Sequence[Region],
-    anchors: np.ndarray,
+    shape: ShapeModel,
     context: Context,
     cost: CostTrainer,
     refines: bool,
-) -> StructureModel:
+) -> StructureFit:
     step = float(np.median([surface_step(e.mesh, context.voxel) for e in examples]))
     whole, region, costs = context.workers.together(
         lambda: train_whole(examples, regions, step, context) if refines else None,
         lambda: train_region(examples, regions, step, context) if refines else None,
         lambda: cost(examples, context),
     )
-    shape = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples])
-    return StructureModel(shape, anchors, tuple(costs), region, whole)
-
-
-def segment(
-    scan: Scan,
-    models: Mapping[int, StructureModel],
-    starts: Mapping[int, Mesh],
-    rotation: np.ndarray,
-    touching: Sequence[tuple[int, int]],
-) -> dict[int, Surface]:
-    """Fit each structure from its start, and refine those that have a network for it. All are keyed by label."""
-    surfaces, chances, unsettled = {}, {}, dict(starts)
-    for _ in range(_ROUNDS):
-        fitted = {}
-        for label, start in unsettled.items():
-            model = models[label]
-            mesh = fit_shape(scan, start, rotation, model.shape, model.costs)
-            if model.region is None:
-                surfaces[label] = Surface(mesh, _settledness(scan, mesh, rotation, model.costs[-1]))
-                continue
-            voted = model.region.chances(scan, mesh, rotation)
-            if model.whole is not None:
-                second = model.whole.chances(scan, mesh, rotation)
-                first = resample(voted, second.grid, outside=0).array
-                voted = Volume(first + _SAY_OF_THE_WHOLE * (second.array - first), second.grid)
-            fitted[label] = mesh, (covered := rasterise(mesh, voted.grid))
-            prior = ndimage.gaussian_filter(covered.astype(np.float32), 0.8, mode="nearest")
-            chances[label] = Volume(voted.array + _SAY_OF_THE_FIT * (prior - voted.array), voted.grid)
-        unsettled = {}
-        for label, (mesh, covered) in fitted.items():
-            own = chances[label]
-            rivals = [chances[other] for other in chances if (min(label, other), max(label, other)) in touching]
-            field = _decide(own, rivals, thickness=3 * mesh.volume / mesh.area)
-            count = len(mesh.vertices)
-            stiffnesses = np.geomspace(count / 80, 1.5, int(np.clip(count / 800, 2, 10)))
-            drawn = drawn_onto(mesh, Outline.of(field, scan.grid), stiffnesses)
-            seen = resample(scan.levels[-1], own.grid, outside=-1).array >= 0
-            inside = field.array[seen] > 0
-            surfaces[label] = Surface(drawn, dice(own.array[seen], inside))
-            if inside.any() and dice(covered[seen], inside) < _AGREED:
-                unsettled[label] = drawn
-    return surfaces
-
-
-def _decide(own: Volume, rivals: Sequence[Volume], thickness: float) -> Volume:
-    """A field that is positive in the structure, from its chances and those of the structures that it touches."""
-    others = [resample(rival, own.grid, outside=0).array for rival in rivals]
-    values = own.array + sum(others) - np.float32(_INSIDE_FROM)
-    for other in others:
-        # Between touching structures the edge lies where they are equally likely, however unsure each is.
-        values = np.minimum(values, own.array - other)
-    inside = solid(values > 0)
-    if thickness > _THICK * own.grid.spacing[0]:
-        inside = _without_leaks(values, inside)
-    return Volume(np.where(inside, np.abs(values), -np.abs(values)), own.grid)
-
-
-def _without_leaks(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """`inside`, less the blobs that hang on the main body by a thin or doubtful neck."""
-    cores, count = ndimage.label(ndimage.gaussian_filter(values, 1.0) * inside > _CORE)
-    sizes = np.bincount(cores.ravel())[1:]
-    if count < 2 or (kept := sizes >= SMALLEST_PIECE * sizes.max()).all():
-        return inside
-    from skimage.segmentation import watershed
-
-    return solid(np.r_[False, kept][watershed(-values, cores, mask=inside)])
+    return StructureFit(shape, tuple(costs), region, whole)
 
 
 def _settledness(scan: Scan, mesh: Mesh, rotation: np.ndarray, cost: BoundaryCost) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.raster import rasterise
@@ -14,16 +15,14 @@ from anatomark.geometry.sampling import ball_pattern, box_pattern, sample
 from anatomark.labelling.fitted.blocks import BLOCK, assemble
 from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.context import Context
-from anatomark.learning.network import Network, sigmoid, train_network
-from anatomark.learning.probe import Probe, positional_encoding
+from anatomark.learning.network import Network, train_network
+from anatomark.learning.probe import PositionalEncoding, Probe
 from anatomark.runtime.registry import stored
-from anatomark.shapes.boundary_net import inner_quartiles
+from anatomark.shapes.boundary_net import Interior
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
 _PROBES_AT_ONCE = 2048
-_FARTHEST = 1.0  # how far the labels may spread from the fitted surface, in radii of the structure
-_CONTRADICTS = 0.3  # the share of a block that disagrees with the fit, above which its neighbours are probed too
 _SAMPLES = (1_200_000, 2_600_000)  # for small and for large surfaces
 
 
@@ -34,6 +33,10 @@ class RegionNet:
 
     probe: Probe
     network: Network
+    encoding: PositionalEncoding = PositionalEncoding()
+    interior: Interior = Interior()
+    farthest: float = 1.0  # how far the labels may spread from the fitted surface, in radii of the structure
+    contradicts: float = 0.3  # the share of a block that disagrees with the fit, above which its neighbours are probed
 
     def chances(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Volume:
         """The chance that each voxel around `mesh` is inside the structure.
@@ -44,13 +47,13 @@ class RegionNet:
         corners = scan.grid.corners @ rotation
         local = mesh.vertices @ rotation
         box = np.clip(
-            [local.min(axis=0) - _FARTHEST * radius, local.max(axis=0) + _FARTHEST * radius],
+            [local.min(axis=0) - self.farthest * radius, local.max(axis=0) + self.farthest * radius],
             corners.min(axis=0),
             corners.max(axis=0),
         )
         lattice = Grid.around(box, 2 * step, margin=2 * step)
         lattice = Grid.from_axes(lattice.shape, rotation @ lattice.axes, rotation @ lattice.index_to_world[:3, 3])
-        inside, quartiles = rasterise(mesh, lattice), inner_quartiles(scan, mesh)
+        inside, quartiles = rasterise(mesh, lattice), self.interior.quartiles(scan, mesh)
         probed, cells, blocks = (
             np.zeros(lattice.shape, bool),
             [np.empty((0, 3), int)],
@@ -61,14 +64,14 @@ class RegionNet:
             centres = lattice.to_world(front)
             seen = scan.grid.depth(centres) > -3 * step
             front, centres = front[seen], centres[seen]
-            places = positional_encoding((centres - mesh.vertices.mean(axis=0)) @ rotation / radius)
+            places = self.encoding((centres - mesh.vertices.mean(axis=0)) @ rotation / radius)
             parts = [slice(first, first + _PROBES_AT_ONCE) for first in range(0, len(front), _PROBES_AT_ONCE)]
             logits = [
                 self.network(self.probe.read(scan, centres[part], rotation, places[part], quartiles)) for part in parts
             ]
             cells.append(front)
-            blocks.append(sigmoid(np.concatenate([blocks[0], *logits])))
-            front = front[np.abs(blocks[-1].mean(axis=1) - inside[tuple(front.T)]) > _CONTRADICTS]
+            blocks.append(expit(np.concatenate([blocks[0], *logits])))
+            front = front[np.abs(blocks[-1].mean(axis=1) - inside[tuple(front.T)]) > self.contradicts]
         cells_probed = np.concatenate(cells)
         used = np.r_[cells_probed, np.argwhere(inside), [np.array(lattice.shape) // 2]]
         part = tuple(slice(max(a - 1, 0), b + 2) for a, b in zip(used.min(axis=0), used.max(axis=0), strict=True))
@@ -96,19 +99,19 @@ def train_region(
         centres = centres[np.argsort(augmentation.grid.depth(centres) < -step, kind="stable")[:count]]
         frames = example.rotation @ augmentation.frames(count, 10, 0.1)
         places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, 0.17)
-        features = probe.read(example.scan, centres, frames, positional_encoding(places), quartiles, augmentation)
+        features = probe.read(example.scan, centres, frames, PositionalEncoding()(places), quartiles, augmentation)
         return features, sample(region.mask, centres, frames, augmentation.warped(BLOCK * step), gain=1 / 255)
 
     edges = (region.outline() for region in regions)  # one at a time, as each holds a whole field
     cases = [
-        (e, r, edge.thinned(2 * step).points, inner_quartiles(e.scan, e.mesh))
+        (e, r, edge.thinned(2 * step).points, Interior().quartiles(e.scan, e.mesh))
         for e, r, edge in zip(examples, regions, edges, strict=True)
         if len(edge.points)
     ]
     samples = float(np.clip(400 * np.median([len(case[2]) for case in cases]), *_SAMPLES)) * context.effort
     network = train_network(
         supply_from(cases, draw, rng),
-        lambda out, wanted: sigmoid(out) - wanted,
+        lambda out, wanted: expit(out) - wanted,
         (192, 160),
         len(BLOCK),
         samples,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.sampling import box_pattern, sample
@@ -15,15 +16,15 @@ from anatomark.labelling.fitted.blocks import BLOCK, assemble
 from anatomark.learning.augmentation import Augmentation
 from anatomark.learning.context import Context
 from anatomark.learning.convolution import ConvNet, train_convolutions
-from anatomark.learning.network import sigmoid
 from anatomark.runtime.registry import stored
-from anatomark.shapes.boundary_net import inner_quartiles
+from anatomark.shapes.boundary_net import Interior
 from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
 
 _CROP = box_pattern(11, 11, 11)  # the cells of one training step
 _LARGEST_RADIUS = 13  # in steps, so that a crop holds most of the structure
 _STEPS = 4500
+_PLACE_GAIN = 0.15  # gives a cell's position about the spread of its intensities
 _LEAST_EFFORT = 0.35  # a calibration fold, or one of many structures, gets too few steps for it
 
 
@@ -34,14 +35,17 @@ class WholeNet:
 
     network: ConvNet
     step: float
+    interior: Interior = Interior()
+    margin: float = 7  # steps around the fit, which the structure may fill
+    place_gain: float = _PLACE_GAIN
 
     def chances(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Volume:
         """The chance that each voxel around `mesh` is inside the structure."""
-        lattice = Grid.around(mesh.vertices, 2 * self.step, margin=7 * self.step, rotation=rotation)
+        lattice = Grid.around(mesh.vertices, 2 * self.step, margin=self.margin * self.step, rotation=rotation)
         centres, cells = lattice.points(), np.argwhere(np.ones(lattice.shape))
-        values = scan.sample(centres, rotation, BLOCK, self.step) - inner_quartiles(scan, mesh)[1]
-        features = _features(values, (centres - mesh.vertices.mean(axis=0)) @ rotation / mesh.radius)
-        return assemble(lattice, np.zeros(lattice.shape, bool), cells, sigmoid(self.network(features, cells)))
+        values = scan.sample(centres, rotation, BLOCK, self.step) - self.interior.quartiles(scan, mesh)[1]
+        features = _features(values, (centres - mesh.vertices.mean(axis=0)) @ rotation / mesh.radius, self.place_gain)
+        return assemble(lattice, np.zeros(lattice.shape, bool), cells, expit(self.network(features, cells)))
 
 
 def train_whole(
@@ -51,7 +55,7 @@ def train_whole(
     if context.effort < _LEAST_EFFORT or np.median([e.mesh.radius for e in examples]) > _LARGEST_RADIUS * step:
         return None
     rng = context.rng("whole")
-    cases = [(e, region, inner_quartiles(e.scan, e.mesh)[1]) for e, region in zip(examples, regions, strict=True)]
+    cases = [(e, region, Interior().quartiles(e.scan, e.mesh)[1]) for e, region in zip(examples, regions, strict=True)]
 
     def draw() -> tuple[np.ndarray, np.ndarray]:
         example, region, median = cases[rng.integers(len(cases))]
@@ -64,13 +68,13 @@ def train_whole(
         values = (example.scan.sample(centres, frame, BLOCK, step) - rng.normal(median, 0.02)) * rng.lognormal(0, 0.15)
         values += rng.normal(0, 0.03) * rng.standard_normal(values.shape, np.float32)
         places = (centres - middle) @ example.rotation / example.mesh.radius + rng.normal(0, 0.15, 3)
-        return _features(values, places), sample(region.mask, centres, frame, BLOCK * step, gain=1 / 255)
+        return _features(values, places, _PLACE_GAIN), sample(region.mask, centres, frame, BLOCK * step, gain=1 / 255)
 
     steps = int(_STEPS * context.effort)
     return WholeNet(
-        train_convolutions(draw, _CROP.astype(int), lambda out, wanted: sigmoid(out) - wanted, steps, rng), step
+        train_convolutions(draw, _CROP.astype(int), lambda out, wanted: expit(out) - wanted, steps, rng), step
     )
 
 
-def _features(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return np.hstack([values, 0.15 * places], dtype=np.float32)
+def _features(values: np.ndarray, places: np.ndarray, place_gain: float) -> np.ndarray:
+    return np.hstack([values, place_gain * places], dtype=np.float32)

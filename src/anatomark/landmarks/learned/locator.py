@@ -23,12 +23,47 @@ from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
 from anatomark.runtime.registry import stored
 
-_BEACONS = 12  # well-spread landmarks that the probes vote for; the spatial model fills in the rest
-_MOST_PROBES = 8000
-_PARTICLES = 400  # randomly turned probes that follow the compass
-_HYPOTHESES = 4  # orientations that are tried
-_ROUGH, _DENSE = 8, 13  # probes along the side of a typical scan
-_SAMPLES = 1_000_000
+
+@stored("locator-settings")
+@dataclass(frozen=True)
+class LocatorSettings:
+    """How the locator's networks are read. Lengths are given as the parts that a typical scan's side is cut into."""
+
+    vote_parts: float = 4  # the unit of the networks' offsets, which keeps them near one
+    error_parts: float = 25  # a generous standard error of a located position
+    rough_parts: int = 8  # between probes, while orientations are compared
+    dense_parts: int = 13  # between probes, in the vote that counts
+    most_probes: int = 8000  # bounds the time in a scan far larger than the training scans
+    error_per_distance: float = 0.25  # a far probe can only be sure by having memorised a subject
+    weight_power: int = 3  # votes count by their error to minus this power: a 3D density's peak
+    witnesses_one_in: int = 6  # agreement is judged on the nearest probes, as far ones may see other anatomy
+    fewest_witnesses: int = 20  # so that a small scan's agreement is no accident
+    beacons_a_witness: int = 3  # each is asked about the nearest beacons, which it can see
+    particles: int = 400  # randomly turned probes: enough that some start near the right orientation
+    compass_rounds: int = 6  # for the particles to settle
+    hypotheses: int = 4  # orientations that are tried, as nearly symmetric anatomy has several likely ones
+    distinct_degrees: float = 30  # nearer orientations are one, which the vote then corrects
+
+
+@dataclass(frozen=True)
+class LocatorTraining:
+    """What the locator's network learns from. Lengths are as in `LocatorSettings`."""
+
+    beacons: int = 12  # well-spread landmarks that the probes vote for; the spatial model fills in the rest
+    probe_parts: tuple[int, ...] = (35, 16, 7)  # the coarsest scale sees most of a scan
+    hidden: tuple[int, ...] = (160, 128)  # wider than a landmark's network, as it must know every place in a scan
+    samples: int = 1_000_000  # at an effort of one
+    crop: float = 0.6  # the chance of a narrower view, which is the usual way for a new scan to differ
+    keep: float = 0.25  # the least of an axis that is left then
+    spread_parts: float = 8  # most probes are drawn near a goal, where votes count most
+    anywhere: float = 0.3  # the share drawn from the whole view, as they are in a search
+    degrees: tuple[int, ...] = (8,)  # turns of a probe: about how much patients' poses differ
+    stretch: float = 0.09  # about how much their sizes do
+
+
+_VOTING = LocatorTraining()
+# The compass starts from any orientation, and needs more of the anatomy in view to tell its axes.
+_COMPASS = LocatorTraining(crop=0.3, keep=0.5, spread_parts=14, degrees=(12, 30, 80))
 
 
 @stored("locator")
@@ -45,58 +80,67 @@ class Locator:
     compass: Network | None
     beacons: np.ndarray
     extent: float
+    settings: LocatorSettings = LocatorSettings()
+
+    @property
+    def unit(self) -> float:
+        """The length in mm of an offset of one."""
+        return self.extent / self.settings.vote_parts
 
     @property
     def error(self) -> float:
         """A generous standard error of the located positions, in mm."""
-        return self.extent / 25
+        return self.extent / self.settings.error_parts
 
     def locate(self, scan: Scan) -> tuple[Location, float]:
         """The location, and the share of probes near it that agree with it."""
+        rough, dense = self.settings.rough_parts, self.settings.dense_parts
         if self.compass is None:
-            return self._vote(scan, np.eye(3), _DENSE)
-        votes = (self._vote(scan, rotation, _ROUGH) for rotation in self._rotations(scan, self.compass))
+            return self._vote(scan, np.eye(3), dense)
+        votes = (self._vote(scan, rotation, rough) for rotation in self._rotations(scan, self.compass))
         location, _ = max(votes, key=lambda vote: vote[1])
         # Each vote gives better axes for the next.
-        location, _ = self._vote(scan, self.rotation(location.positions), _ROUGH)
-        return self._vote(scan, self.rotation(location.positions), _DENSE)
+        location, _ = self._vote(scan, self.rotation(location.positions), rough)
+        return self._vote(scan, self.rotation(location.positions), dense)
 
     def rotation(self, positions: np.ndarray) -> np.ndarray:
         """The anatomy's axes, given all landmarks."""
         return np.eye(3) if self.compass is None else Similarity.fit(self.spatial.mean, positions).rotation
 
     def _vote(self, scan: Scan, rotation: np.ndarray, density: int) -> tuple[Location, float]:
-        centres = _lattice(scan.grid, self.extent / density)
+        settings = self.settings
+        centres = _lattice(scan.grid, self.extent / density, settings.most_probes)
         outputs = self.network(self.probe.read(scan, centres, rotation)).reshape(len(centres), -1, 4)
-        votes, errors = read_votes(outputs, centres, rotation, self.extent / 4)
-        # A far probe can only be sure by having memorised a subject.
-        errors = np.hypot(errors, 0.25 * np.linalg.norm(votes - centres[:, None], axis=-1))
-        found = np.array([consensus(votes[:, n], errors[:, n] ** -3, self.error) for n in range(len(self.beacons))])
+        votes, errors = read_votes(outputs, centres, rotation, self.unit)
+        errors = np.hypot(errors, settings.error_per_distance * np.linalg.norm(votes - centres[:, None], axis=-1))
+        weights = errors**-settings.weight_power
+        found = np.array([consensus(votes[:, n], weights[:, n], self.error) for n in range(len(self.beacons))])
         positions = np.full(self.spatial.mean.shape, np.nan)
         positions[self.beacons] = found
         positions = self.spatial.complete(positions, rotation, self.error / 4)
         positions[self.beacons] = found
         distances = np.linalg.norm(centres[:, None] - found, axis=-1)
-        near = np.argsort(distances.min(axis=1), kind="stable")[: max(20, min(density**3, len(centres)) // 6)]
+        witnesses = max(settings.fewest_witnesses, min(density**3, len(centres)) // settings.witnesses_one_in)
+        near = np.argsort(distances.min(axis=1), kind="stable")[:witnesses]
         misses = np.linalg.norm(votes[near] - found, axis=-1)
-        nearest_few = np.argsort(distances[near], axis=1)[:, :3]
+        nearest_few = np.argsort(distances[near], axis=1)[:, : settings.beacons_a_witness]
         agreement = np.mean(np.exp(-((np.take_along_axis(misses, nearest_few, axis=1) / (2 * self.error)) ** 2)))
         return Location(rotation, positions), float(agreement)
 
     def _rotations(self, scan: Scan, compass: Network) -> list[np.ndarray]:
         """A few distinct orientations at which the particles settle, the surest first."""
-        rng = np.random.default_rng(0)
-        centres = scan.grid.to_world(rng.uniform(0.15, 0.85, (_PARTICLES, 3)) * scan.grid.shape)
-        frames = random_rotations(rng, _PARTICLES)
-        for _ in range(6):
+        rng, settings = np.random.default_rng(0), self.settings
+        centres = scan.grid.to_world(rng.uniform(0.15, 0.85, (settings.particles, 3)) * scan.grid.shape)
+        frames = random_rotations(rng, settings.particles)
+        for _ in range(settings.compass_rounds):
             outputs = compass(self.probe.read(scan, centres, frames))
-            votes, errors = read_votes(outputs.reshape(len(centres), -1, 4), centres, frames, self.extent / 4)
+            votes, errors = read_votes(outputs.reshape(len(centres), -1, 4), centres, frames, self.unit)
             axes = np.swapaxes(votes[:, 1:] - centres[:, None], 1, 2)
             centres, frames = votes[:, 0], nearest_rotation(axes)
         surest = frames[np.argsort(errors[:, 1:].mean(axis=1), kind="stable")]
         distinct: list[np.ndarray] = []
-        while len(surest) and len(distinct) < _HYPOTHESES:
-            alike = rotation_angle(surest[0].T @ surest) < 30
+        while len(surest) and len(distinct) < settings.hypotheses:
+            alike = rotation_angle(surest[0].T @ surest) < settings.distinct_degrees
             distinct.append(nearest_rotation(surest[alike][:20].sum(axis=0)))
             surest = surest[~alike]
         return distinct
@@ -105,11 +149,11 @@ class Locator:
 def train_locator(
     examples: Sequence[LandmarkExample], spatial: SpatialModel, pose_varies: bool, context: Context
 ) -> Locator:
-    extent, unit = context.extent, context.extent / 4
-    steps = tuple(max(extent / parts, context.voxel * 2**n) for n, parts in enumerate((35, 16, 7)))
+    extent, unit = context.extent, context.extent / LocatorSettings().vote_parts
+    steps = tuple(max(extent / parts, context.voxel * 2**n) for n, parts in enumerate(_VOTING.probe_parts))
     # A turned scan's edges say nothing about the anatomy, so there they look like air.
     probe = Probe((ball_pattern(5), ball_pattern(6), ball_pattern(6)), steps, outside=0.0 if pose_varies else -0.25)
-    beacons = np.sort(farthest_points(spatial.mean, _BEACONS))
+    beacons = np.sort(farthest_points(spatial.mean, _VOTING.beacons))
     cases = [
         (e, np.where(e.present[:, None], e.positions, spatial.complete(e.positions, e.rotation, context.voxel)))
         for e in examples
@@ -117,22 +161,16 @@ def train_locator(
     ]
 
     def train(compass: bool) -> Network:
-        rng = context.rng("locator", compass)
+        rng, plan = context.rng("locator", compass), _COMPASS if compass else _VOTING
 
         def draw(case: tuple[LandmarkExample, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
             example, positions = case
-            augmentation = Augmentation(
-                rng, example.scan, unit, crop=0.3 if compass else 0.6, keep=0.5 if compass else 0.25, splice=False
-            )
+            augmentation = Augmentation(rng, example.scan, unit, crop=plan.crop, keep=plan.keep, splice=False)
             goals = positions.mean(axis=0, keepdims=True) if compass else positions[beacons]
-            centres = rng.normal(rng.choice(goals, count), extent / (14 if compass else 8))
-            anywhere = (rng.random(count) < 0.3) | ~augmentation.grid.contains(centres)
-            centres[anywhere] = augmentation.grid.to_world(
-                rng.random((anywhere.sum(), 3)) * augmentation.grid.shape - 0.5
-            )
-            frames = example.rotation @ augmentation.frames(
-                count, rng.choice([12, 30, 80], count) if compass else 8, 0.09
-            )
+            centres = rng.normal(rng.choice(goals, count), extent / plan.spread_parts)
+            anywhere = (rng.random(count) < plan.anywhere) | ~augmentation.grid.contains(centres)
+            centres[anywhere] = augmentation.anywhere(anywhere.sum())
+            frames = example.rotation @ augmentation.frames(count, rng.choice(plan.degrees, count), plan.stretch)
             if compass:
                 tips = centres[:, None] + 2 * unit * example.rotation.T
                 goals = np.concatenate([np.broadcast_to(goals, (count, 1, 3)), tips], axis=1)
@@ -146,14 +184,15 @@ def train_locator(
             return gradient.reshape(len(outputs), -1)
 
         outputs = 4 * (4 if compass else len(beacons))
-        return train_network(supply_from(cases, draw, rng), loss, (160, 128), outputs, _SAMPLES * context.effort, rng)
+        supply = supply_from(cases, draw, rng)
+        return train_network(supply, loss, plan.hidden, outputs, plan.samples * context.effort, rng)
 
     network, *compass = context.workers.map(train, [False, True] if pose_varies else [False])
     return Locator(spatial, probe, network, compass[0] if compass else None, beacons, extent)
 
 
-def _lattice(grid: Grid, spacing: float) -> np.ndarray:
+def _lattice(grid: Grid, spacing: float, most: int) -> np.ndarray:
     """Points about `spacing` mm apart, spread evenly over the field of view."""
     sides = grid.spacing * grid.shape
-    counts = np.maximum(np.round(sides / max(spacing, (np.prod(sides) / _MOST_PROBES) ** (1 / 3))), 2).astype(int)
+    counts = np.maximum(np.round(sides / max(spacing, (np.prod(sides) / most) ** (1 / 3))), 2).astype(int)
     return grid.to_world((np.indices(counts).reshape(3, -1).T + 0.5) / counts * grid.shape - 0.5)

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
+from scipy.special import expit
 
 from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
@@ -14,20 +16,55 @@ from anatomark.geometry.transforms import random_rotations, rotation_angle
 from anatomark.landmarks.detector import Candidates, LandmarkExample
 from anatomark.landmarks.learned.votes import offsets_in, read_votes, vote_gradient
 from anatomark.learning.augmentation import Augmentation, supply_from
-from anatomark.learning.network import Network, sigmoid, train_network
+from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
 from anatomark.runtime.registry import stored
 
-_NEAR_STEP, _FAR_STEP = 1 / 3, 1 / 2.2  # between the probes of a search, in reaches
-_NEAR, _FAR = _NEAR_STEP * ball_pattern(9), _FAR_STEP * ball_pattern(17)
-_PILE_WIDTH = 0.15  # in reaches
-_EVEN_ODDS = 0.25  # the share of a usual pile at which a candidate is as likely right as wrong
-_MOST_VOTES = 200
-_VOTERS = np.random.default_rng(0).standard_normal((40, 3))
-_VOTERS = np.r_[_VOTERS, -_VOTERS]  # in opposite pairs, so that their mean pulls nowhere
 _WRONG_SIDES = Rotation.create_group("O").as_matrix()
 _WRONG_SIDES = _WRONG_SIDES[rotation_angle(_WRONG_SIDES) > 100]  # a cube's turns of 120 and 180 degrees
-_VOTER_TURNS = random_rotations(np.random.default_rng(1), len(_VOTERS), 4)
+
+
+@stored("point-net-settings")
+@dataclass(frozen=True)
+class PointNetSettings:
+    """How a landmark's network is read. Lengths are in reaches."""
+
+    vote_unit: float = 0.5  # of the network's offsets, which keeps them near one
+    near_step: float = 1 / 3  # between the probes of a search, so that dozens see the landmark
+    near_side: int = 9  # probes across a search: enough to cover the locator's error
+    far_step: float = 1 / 2.2  # a wide search is sparser, for speed
+    far_side: int = 17  # and covers a landmark that the locator has lost
+    pile_width: float = 0.15  # about the scatter of good votes
+    even_odds: float = 0.25  # the share of a usual pile at which a candidate is as likely right as wrong
+    most_votes: int = 200  # the strongest are piled, as the work grows with their square
+    least_share_in_view: float = 0.4  # near the scan's edge fewer probes vote, which is made up for this far
+    most_candidates: int = 10  # weaker piles are never chosen
+    voter_pairs: int = 40  # probes that refine a position, opposite each other so that their mean pulls nowhere
+    voter_degrees: float = 4  # each is turned a little, so that their errors differ
+    first_spread: float = 0.16  # of the voters: the same in every scan, so that errors can be compared
+    least_spread: float = 0.05  # a sharp landmark is best judged from close by
+    most_spread: float = 0.3  # and a vague one from all of its surroundings
+    sharp_voxels: float = 1.5  # the error of a sharp landmark
+    spread_per_error: float = 3  # how fast the spread grows with the error beyond that
+
+    def search_pattern(self, *, far: bool = False) -> np.ndarray:
+        return self.far_step * ball_pattern(self.far_side) if far else self.near_step * ball_pattern(self.near_side)
+
+
+@dataclass(frozen=True)
+class PointNetTraining:
+    """What a landmark's network learns from. Lengths are in reaches."""
+
+    hidden: tuple[int, ...] = (64, 48)  # small, as there may be a thousand of them
+    batch: int = 384
+    spreads: tuple[float, ...] = (0.07, 0.2, 0.47, 1.2)  # of probes around the landmark, from refining to searching
+    spread_shares: tuple[float, ...] = (0.3, 0.35, 0.25, 0.1)  # most go where precision is needed
+    anywhere: float = 0.14  # the share drawn from the whole view, to learn what is not the landmark
+    wrong_side: float = 0.08  # the share turned over, to stand in for anatomy that the training set does not show
+    farthest_vote: float = 1.6  # further probes cannot see the landmark, and learn only to say so
+    crop: float = 0.3  # the chance of a narrower view, so that a landmark near the edge is still found
+    degrees: float = 8  # turns of a probe: about the error of the located axes
+    stretch: float = 0.08  # about how much patients' sizes differ
 
 
 @stored("point-net")
@@ -42,12 +79,16 @@ class PointNet:
     network: Network
     reach: float
     usual_pile: float = 1.0
+    settings: PointNetSettings = PointNetSettings()
 
     def candidates(self, scan: Scan, around: np.ndarray, rotation: np.ndarray, *, far: bool = False) -> Candidates:
         """The places where the votes of probes near `around`, or also `far` from it, pile up."""
-        positions, piles = self.piles(scan, around + self.reach * (_FAR if far else _NEAR) @ rotation.T, rotation)
-        piles *= (_FAR_STEP / _NEAR_STEP) ** 3 if far else 1
-        return Candidates.ranked(positions, piles / (piles + _EVEN_ODDS * self.usual_pile), keep=10)
+        settings = self.settings
+        centres = around + self.reach * settings.search_pattern(far=far) @ rotation.T
+        positions, piles = self.piles(scan, centres, rotation)
+        piles *= (settings.far_step / settings.near_step) ** 3 if far else 1
+        likelihoods = piles / (piles + settings.even_odds * self.usual_pile)
+        return Candidates.ranked(positions, likelihoods, keep=settings.most_candidates)
 
     def piles(self, scan: Scan, centres: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The peaks among the votes of probes at `centres`, and the weight of votes at each."""
@@ -55,17 +96,17 @@ class PointNet:
         if not len(centres):
             return centres, np.empty(0)
         votes, errors, nearness = self._votes(scan, centres, rotation)
-        weights = nearness / (1 + (3 * errors / (_PILE_WIDTH * self.reach)) ** 2)
-        strongest = np.argsort(-weights, kind="stable")[:_MOST_VOTES]
+        width = self.settings.pile_width * self.reach
+        weights = nearness / (1 + (3 * errors / width) ** 2)
+        strongest = np.argsort(-weights, kind="stable")[: self.settings.most_votes]
         votes, weights = votes[strongest], weights[strongest]
-        gaps = (cdist(votes, votes, "sqeuclidean") / (_PILE_WIDTH * self.reach) ** 2).astype(np.float32)
+        gaps = (cdist(votes, votes, "sqeuclidean") / width**2).astype(np.float32)
         shares = np.exp(-np.minimum(gaps, 60) / 2) * weights
         piles = shares.sum(axis=1)
         # A vote is a peak if no vote near it has a larger pile.
         peaks = np.flatnonzero(np.where(gaps < 4, piles, 0).argmax(axis=1) == np.arange(len(piles)))
         positions = shares[peaks] @ votes / np.maximum(piles[peaks, None], 1e-30)
-        # Near the scan's edge fewer probes can vote.
-        share_in_view = np.clip(0.5 + scan.grid.depth(positions) / self.reach, 0.4, 1)
+        share_in_view = np.clip(0.5 + scan.grid.depth(positions) / self.reach, self.settings.least_share_in_view, 1)
         return positions, piles[peaks] / share_in_view
 
     def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, float]:
@@ -73,23 +114,32 @@ class PointNet:
 
         The error is that of the second of three rounds, whose spread is the same in every scan.
         """
-        spread, errors = 0.16 * self.reach, []
+        settings = self.settings
+        voters, turns = _voters(settings.voter_pairs, settings.voter_degrees)
+        spread, errors = settings.first_spread * self.reach, []
         for _round in range(3):
-            centres = position + spread * _VOTERS @ rotation.T
-            votes, doubts, _ = self._votes(scan, centres, rotation @ _VOTER_TURNS)
+            centres = position + spread * voters @ rotation.T
+            votes, doubts, _ = self._votes(scan, centres, rotation @ turns)
             weights = (scan.grid.contains(centres) + 1e-3) / doubts**2
             weights /= weights.sum()
             position = weights @ votes
             errors.append(float(np.sqrt(weights @ (np.sum((votes - position) ** 2, axis=1) + doubts**2))))
             if len(errors) == 2:
-                # A sharp landmark is best judged from close by, and a vague one from all of its surroundings.
-                spread = float(np.clip(3 * (errors[1] - 1.5 * scan.voxel), 0.05 * self.reach, 0.3 * self.reach))
+                wanted = settings.spread_per_error * (errors[1] - settings.sharp_voxels * scan.voxel)
+                spread = float(np.clip(wanted, settings.least_spread * self.reach, settings.most_spread * self.reach))
         return position, errors[1]
 
     def _votes(self, scan: Scan, centres: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         outputs = self.network(self.probe.read(scan, centres, frames))
-        votes, errors = read_votes(outputs[:, None, :4], centres, frames, self.reach / 2)
-        return votes[:, 0], errors[:, 0], sigmoid(outputs[:, 4])
+        votes, errors = read_votes(outputs[:, None, :4], centres, frames, self.reach * self.settings.vote_unit)
+        return votes[:, 0], errors[:, 0], expit(outputs[:, 4])
+
+
+@lru_cache
+def _voters(pairs: int, degrees: float) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets (2 * pairs, 3) of unit spread, and a turn for each. They are the same in every run."""
+    offsets = np.random.default_rng(0).standard_normal((pairs, 3))
+    return np.r_[offsets, -offsets], random_rotations(np.random.default_rng(1), 2 * pairs, degrees)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +169,7 @@ def train_point_net(
     seen: Sequence[Sighting], scatter: float, samples: float, voxel: float, extent: float, rng: np.random.Generator
 ) -> PointNet:
     """`scatter` is how far this landmark strays, in mm, from where the others would put it."""
+    plan, settings = PointNetTraining(), PointNetSettings()
     reach = max(float(np.clip(5 * scatter, extent / 20, extent / 6)), 5 * voxel)
     # Probes see less than the reach, so that each judges by the parts near it and not by one subject's whole layout.
     ratio = reach / 4.5 / voxel
@@ -126,28 +177,28 @@ def train_point_net(
     probe = Probe((ball_pattern(5),) * len(steps), tuple(steps.tolist()), outside=-0.25)
 
     def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
-        augmentation, goal = (
-            Augmentation(rng, sighting.scan, reach, crop=0.3),
-            np.nan_to_num(sighting.position, nan=1e6),
-        )
-        centres = rng.normal(goal, reach * rng.choice([0.07, 0.2, 0.47, 1.2], (count, 1), p=[0.3, 0.35, 0.25, 0.1]))
-        anywhere = (rng.random(count) < 0.14) | ~augmentation.grid.contains(centres)
+        augmentation = Augmentation(rng, sighting.scan, reach, crop=plan.crop)
+        goal = np.nan_to_num(sighting.position, nan=1e6)
+        centres = rng.normal(goal, reach * rng.choice(plan.spreads, (count, 1), p=plan.spread_shares))
+        anywhere = (rng.random(count) < plan.anywhere) | ~augmentation.grid.contains(centres)
         centres[anywhere] = augmentation.anywhere(anywhere.sum())
-        frames = sighting.frame @ augmentation.frames(count, 8, 0.08)
+        frames = sighting.frame @ augmentation.frames(count, plan.degrees, plan.stretch)
         offsets = augmentation.unwarped(offsets_in(frames, centres, goal)[:, 0])
-        # Seen from a wrong side, the scan stands in for anatomy that the training set does not show.
-        strange = rng.random(count) < 0.08
+        strange = rng.random(count) < plan.wrong_side
         frames[strange] = frames[strange] @ rng.choice(_WRONG_SIDES, strange.sum())
         offsets[strange] = 10 * reach
-        return probe.read(sighting.scan, centres, frames, augmentation=augmentation), offsets / (reach / 2)
+        return probe.read(sighting.scan, centres, frames, augmentation=augmentation), offsets / (
+            reach * settings.vote_unit
+        )
 
     def loss(outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        reaches = np.sqrt(np.einsum("ni,ni->n", offsets, offsets))[:, None] / 2
-        votes = vote_gradient(outputs[:, :4], offsets) * (reaches < 1.6)
-        return np.hstack([votes, sigmoid(outputs[:, 4:]) - np.clip(2.5 - 1.5 * reaches, 0, 1)])
+        reaches = np.sqrt(np.einsum("ni,ni->n", offsets, offsets))[:, None] * settings.vote_unit
+        votes = vote_gradient(outputs[:, :4], offsets) * (reaches < plan.farthest_vote)
+        return np.hstack([votes, expit(outputs[:, 4:]) - np.clip(2.5 - 1.5 * reaches, 0, 1)])
 
-    network = train_network(supply_from(seen, draw, rng), loss, (64, 48), 5, samples, rng, batch=384)
-    net = PointNet(probe, network, reach)
+    network = train_network(supply_from(seen, draw, rng), loss, plan.hidden, 5, samples, rng, batch=plan.batch)
+    net = PointNet(probe, network, reach, settings=settings)
     shown = list({id(s.scan): s for s in reversed(seen) if np.isfinite(s.position[0])}.values())[:10]
-    piles = [net.piles(s.scan, s.position + reach * _NEAR @ s.frame.T, s.frame)[1].max(initial=1e-9) for s in shown]
+    search = reach * settings.search_pattern()
+    piles = [net.piles(s.scan, s.position + search @ s.frame.T, s.frame)[1].max(initial=1e-9) for s in shown]
     return replace(net, usual_pile=float(np.median(piles)))
