@@ -13,6 +13,7 @@ from anatomark.io import images
 from anatomark.io.images import write_volume
 from anatomark.io.landmarks import read_landmarks, write_landmarks
 from anatomark.io.meshes import write_mesh
+from anatomark.io.tables import write_table
 
 IMAGE, LABELS, LANDMARKS = phantom(0)
 CORNERED = Grid.from_axes(CENTRED.shape, np.diag(SPACING), np.zeros(3))
@@ -180,6 +181,41 @@ def test_missing_landmarks_are_normal_and_absent_ones_are_mentioned(root):
     assert_finds(root)
     write_landmarks(LANDMARKS.select(list(PLACES)[1:]), root / "landmarks/case0.mrk.json")
     assert_finds(root, ("warning", "landmarks/case0.mrk.json", "leaves out 'nose'"))
+
+
+def test_no_file_in_landmarks_is_passed_over_in_silence(root):
+    (root / "landmarks/case0.mrk.json").rename(root / "landmarks/case0.xlsx")
+    (root / "landmarks/old").mkdir()
+    for name in ("landmarks/README.md", "landmarks/plan.pdf", "landmarks.tps"):
+        (root / name).touch()
+    assert_finds(
+        root,
+        ("error", "landmarks/case0.xlsx", "not read"),
+        ("warning", "images/case0.nii.gz", "no landmarks"),
+        *(("warning", name, "not read") for name in ("landmarks/old", "landmarks/plan.pdf", "landmarks.tps")),
+    )
+
+
+@pytest.mark.parametrize(("value", "severity"), [(-1, "warning"), (9999, "warning"), (-1000, "error")])
+def test_placeholders_are_named(root, value, severity):
+    (root / "landmarks/case0.mrk.json").unlink()
+    rows = [[name, *(LANDMARKS[name] if name != "nape" else [value] * 3)] for name in PLACES]
+    write_table(root / "landmarks/case0.csv", ["name", "x_lps_mm", "y_lps_mm", "z_lps_mm"], rows)
+    assert_finds(root, (severity, "landmarks/case0.csv", f"{value}, {value}, {value}"))
+
+
+def test_voxel_axes_in_another_order_in_every_case(tmp_path):
+    cube = Grid.from_axes((32, 32, 32), 2 * np.eye(3), np.zeros(3))
+    for seed in range(3):
+        image, _, landmarks = phantom(seed, cube)
+        write_case(tmp_path, f"case{seed}", image)
+        write_table(tmp_path / f"landmarks/case{seed}.csv", "ijk", cube.to_index(landmarks.positions)[:, ::-1])
+    assert_finds(tmp_path, *(("warning", f"landmarks/case{seed}.csv", "order k, j, i") for seed in range(3)))
+
+
+def test_an_option_that_no_file_takes_is_mentioned(clean):
+    (problem,) = check_dataset(clean, frame="RAS")
+    assert "states LPS" in problem.message
 
 
 def test_a_stray_landmark_is_a_warning(root):

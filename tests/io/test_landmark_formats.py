@@ -1,13 +1,14 @@
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from landmark_files import assert_same
 
-from anatomark.geometry import Grid, Landmarks, Status, Volume
+from anatomark.geometry import Curve, Grid, Landmarks, Status, Volume
 from anatomark.io import limits
 from anatomark.io.images import read_grid, write_volume
 from anatomark.io.landmarks import convert, read_cohort, read_landmarks, write_cohort, write_landmarks
@@ -39,8 +40,34 @@ FOREIGN = {
         '"controlPoints": [{"position": [1000, 2000, 3000]}]}]}',
         (-1, -2, 3),
     ),
+    "stated above.csv": ("# frame = RAS; units: centimetres\ntip,1,2,3\n", (-10, -20, 30)),
+    "inches.txt": ("x_lps_in y_lps_in z_lps_in\n1 2 10\n", (25.4, 50.8, 254)),
     "voxel.csv": ("name,i,j,k\na,1,2,3\n", (101, 4, 9)),
     "named m.csv": ("case,M_x_lps_mm,M_y_lps_mm,M_z_lps_mm\na,1,2,3\n", (1, 2, 3)),
+}
+AMIRA = (
+    '# AmiraMesh 3D ASCII 2.0\ndefine Markers 2\nParameters {{ {} NumSets 1, ContentType "LandmarkSet" }}\n'
+    "Markers {{ float[3] Coordinates }} @1\n# Data section follows\n@1\n{}\n"
+)
+MORPHOLOGIKA = "' a note\n[Individuals]\n{}\n[landmarks]\n2\n[dimensions]\n3\n"
+UNSTATED = {
+    "pandas.csv": "0,1,2\n1.5,-2.0,3.0\n4.0,5.25,6.0\n",
+    "pandas index.csv": ",0,1,2\n0,1.5,-2.0,3.0\n1,4.0,5.25,6.0\n",
+    "pandas names.csv": "0,1,2,3\ntip,1.5,-2,3\nbase,4,5.25,6\n",
+    "from 0.csv": "0,1.5,-2,3\n1,4,5.25,6\n",
+    "write.table.txt": '"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 5.25 6\n',
+    "write.table names.txt": "x\ty\tz\ntip\t1.5\t-2\t3\nbase\t4\t5.25\t6\n",
+    "write.csv2.csv": '"";"X1";"X2";"X3"\n"tip";1,5;-2;3\n"base";4;5,25;6\n',
+    "titled.txt": "Skull\r\n1.5\t-2\t3\t\r\n4\t5.25\t6\t\r\n",
+    "name last.txt": "  1.5 -2\t3  tip\n  4 5.25\t6  base\n",
+    "a.landmarkAscii": AMIRA.format("", "1.5e+00 -2 3 \n4 5.25 6 "),
+    "amira.txt": AMIRA.format('Units { Coordinates "mm" }', "1.5 -2 3\n4 5.25 6"),
+    "idav.pts": "Version 1.0\r\n2\r\ntip 1.5e+000 -2 3\r\nbase 4 5.25 6\r\n",
+    "a.pp": '<!DOCTYPE PickedPoints>\n<PickedPoints><point x="1.5" y="-2" z="3" active="1" name="tip"/>'
+    '<point name="base" z="6" y="5.25" x="4"/></PickedPoints>',
+    "one specimen.nts": "1 2L 3 0 DIM=3\ntip base\n1.5 -2 3\n4 5.25 6\n",
+    "morphologika.txt": MORPHOLOGIKA.format(1) + "[rawpoints]\n1.5 -2 3\n4 5.25 6\n[wireframe]\n1 2\n",
+    "a.fcsv": "# Markups fiducial file version = 4.11\n1,1.5,-2,3,0,0,0,1,1,1,0,tip,,\n2,4,5.25,6,0,0,0,1,1,1,0,base,,",
 }
 
 names = st.text("aé漢 =+-@'\",;\t#%/<:1xyz", min_size=1, max_size=6).map(str.strip).filter(bool)
@@ -81,14 +108,14 @@ def test_each_format_comes_out_in_lps_millimetres(folder, name):
     np.testing.assert_allclose(read(folder, name, text, image=GRID).positions, [expected])
 
 
-@pytest.mark.parametrize("suffix", [".mrk.json", ".fcsv", ".csv", ".tps"])
+@pytest.mark.parametrize("suffix", [".mrk.json", ".fcsv", ".csv", ".tps", ".nts"])
 @given(landmarks=landmark_sets)
 def test_names_positions_and_status_survive_a_round_trip(folder, suffix, landmarks):
     write_landmarks(landmarks, folder / f"trip{suffix}", descriptions=dict.fromkeys(landmarks.names, '=1,"a"\nb'))
     assert_same(read_landmarks(folder / f"trip{suffix}"), landmarks, tolerance=0)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tps"])
+@pytest.mark.parametrize("suffix", [".csv", ".tps", ".nts"])
 @given(cases=st.lists(names, min_size=1, max_size=3, unique=True))
 def test_a_cohort_survives_a_round_trip(folder, suffix, cases):
     cohort = {
@@ -102,15 +129,16 @@ def test_a_cohort_survives_a_round_trip(folder, suffix, cases):
     assert_same(read_landmarks(folder / f"cohort{suffix}", case=cases[-1]), cohort[cases[-1]])
 
 
-@pytest.mark.parametrize("name", [*FOREIGN, "own.mrk.json", "own.fcsv", "own.csv", "own.tps"])
+@pytest.mark.parametrize("name", [*FOREIGN, *UNSTATED, "own.mrk.json", "own.fcsv", "own.csv", "own.tps", "own.nts"])
+@settings(max_examples=25)
 @given(where=st.floats(0, 1), length=st.sampled_from([0, 1, 5, 999]), junk=st.text('0-e.,;="[{<\n\r\0x ', max_size=3))
 def test_damaged_text_is_read_or_refused_by_the_parser_in_one_line(folder, name, where, length, junk):
-    if name not in FOREIGN:
-        write_landmarks(ALL_THREE, folder / name)
-    text = FOREIGN[name][0] if name in FOREIGN else (folder / name).read_text()
+    if name.startswith("own"):
+        write_landmarks(replace(ALL_THREE, curves=(Curve("rim", (1, 2)),)), folder / name)
+    text = FOREIGN[name][0] if name in FOREIGN else UNSTATED.get(name) or (folder / name).read_text()
     start = int(where * len(text))
     try:
-        found = read(folder, name, text[:start] + junk + text[start + length :], image=GRID)
+        found = read(folder, name, text[:start] + junk + text[start + length :], image=GRID, frame="LPS", unit="mm")
     except AnatomarkError as error:
         assert str(error).startswith(f"{folder / name}: ") and "\n" not in str(error)
         assert isinstance(error.__cause__, AnatomarkError)
@@ -173,7 +201,61 @@ def test_frame_and_unit_are_never_guessed_and_never_overrule(folder):
 def test_tps_of_other_tools(folder):
     text = "LM3=2\n2 4 6\n9999 9999 9999\nCURVES=1\nPOINTS=1\n7 7 7\nIMAGE=C:\\scans\\a.nii.gz\nID=0\nSCALE=0.5\n"
     found = read(folder, "a.tps", text, frame="LPS", unit="mm", case="a")
-    assert_same(found, Landmarks(("1", "2"), [[1, 2, 3]] * 2, (PRESENT, UNANNOTATED)))
+    positions = [[1, 2, 3], [0, 0, 0], [3.5, 3.5, 3.5]]
+    assert_same(found, Landmarks(("1", "2", "curve_1-1"), positions, (PRESENT, UNANNOTATED, PRESENT)))
+
+
+def test_geomorph_finds_the_scale_of_a_case_that_is_named_after_it(folder):
+    write_cohort({"SCALE_A": PAIR}, folder / "scale.tps")
+    assert next(line for line in (folder / "scale.tps").read_text().splitlines() if "SCALE" in line) == "SCALE=1"
+    assert list(read_cohort(folder / "scale.tps")) == ["SCALE_A"]
+
+
+@pytest.mark.parametrize(("name", "text"), UNSTATED.items())
+def test_files_that_state_no_frame(folder, name, text):
+    found = read(folder, name, text, frame="LPS", unit="mm")
+    np.testing.assert_array_equal(found.positions, PAIR.positions)
+    assert found.names == (PAIR.names if "tip" in text else ("1", "2"))
+    with pytest.raises(AnatomarkError, match="does not state its frame"):
+        read_landmarks(folder / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "name,x,y,z\na,-1,-1,-1\nb,1,2,3\n"),
+        ("a.csv", "-999.0,-999.0,-999.0\n1,2,3\n"),
+        ("a.csv", ",0,1,2\n0,,,\n1,1,2,3\n"),
+        ("a.txt", '"V1" "V2" "V3"\n"1" NA NA NA\n"2" 1 2 3\n'),
+        ("a.pts", "Version 1.0\n2\nS000 9.999e+003 9.999e+003 9.999e+003\nS001 1 2 3\n"),
+        ("a.nts", "1 1 6 1 -5 DIM=3\n-5 -5 -5 1 2 3\n"),
+        ("a.tps", "LM3=2\n99999 99999 99999\n2 4 6\nSCALE=0.5\n"),
+        ("a.pp", '<PickedPoints><point x="0" y="0" z="0" active="0"/><point x="1" y="2" z="3"/></PickedPoints>'),
+    ],
+)
+def test_a_point_that_was_not_placed_keeps_its_number_and_is_no_position(folder, name, text):
+    found = read(folder, name, text, frame="LPS", unit="mm")
+    assert (found.status, found.positions[1].tolist()) == ((UNANNOTATED, PRESENT), [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.dta", "'IDAV\n1 2L 6 1 9999 Dim=3\n\na.ply\nb.ply\n\n1 2 3\n4 5 6\n\n1.5 -2 3\n4 5.25 6\n"),
+        ("a.nts", "1 2B 6L 0 DIM=3\nx1 y1 z1 x2 y2 z2\na 1 2 3 4 5 6\nb 1.5 -2 3 4 5.25 6\n"),
+        ("a.txt", f"{MORPHOLOGIKA.format(2)}[names]\na\nb\n[rawpoints]\n'#1\n1 2 3\n4 5 6\n'#2\n1.5 -2 3\n4 5.25 6\n"),
+        ("a.csv", "ID,x,y,z\na,1,2,3\na,4,5,6\nb,1.5,-2,3\nb,4,5.25,6\n"),
+        ("a.txt", '"1.X" "1.Y" "1.Z" "2.X" "2.Y" "2.Z"\n"a" 1 2 3 4 5 6\n"b" 1.5 -2 3 4 5.25 6\n'),
+    ],
+)
+def test_cohorts_of_other_tools(folder, name, text):
+    np.testing.assert_array_equal(read(folder, name, text, frame="LPS", unit="mm", case="b").positions, PAIR.positions)
+
+
+@pytest.mark.parametrize("spare", ["0,1", "3.25,-7.5,a,b"])
+def test_columns_added_to_an_old_fcsv_are_no_status(folder, spare):
+    header = FCSV.replace("5.2", "4.11").replace("\n", "," * (14 + spare.count(",")) + "\n")
+    assert read(folder, "a.fcsv", f"{header}1,1,2,3,0,0,0,1,1,1,0,a,,,{spare}\n")["a"].tolist() == [-1, -2, 3]
 
 
 @pytest.mark.parametrize(
@@ -194,6 +276,20 @@ def test_tps_of_other_tools(folder):
         ("a.tps", "LM3=2\n1 2 3\nID=a\n", "has 1 points"),
         ("a.mps", "<!DOCTYPE a []><point_set_file/>", "document type"),
         ("a.json", '{"markups": [{"controlPoints": [{}]}, {"controlPoints": [{}]}]}', "2 point lists"),
+        ("a.csv", "0,1,2\n4,5,6\n", r"line 1 \(0, 1, 2\) may be a point or"),
+        ("a.csv", "1,2,3\n4.5,5.5,6.5\n", "may be a point or"),
+        ("a.csv", "index,axis-0,axis-1,axis-2\n0,1.5,2,3\n", "line 1 has the titles 'index', 'axis-0'"),
+        ("a.csv", "1.5,2,3,4\n5,6,7,8\n", "none of its 4 columns is titled"),
+        ("a.csv", "a,1,2x,3\nb,1,2,3\n", "line 1: '2x' is not a number"),
+        ("a.csv", "x_lpi_mm,y_lpi_mm,z_lpi_mm\n1,2,3\n", "the frame 'lpi' is not known"),
+        ("a.csv", "case,name,x,y,z\na,p,1,2,3\nb,p,1,,3\n", "line 3: landmark 'p' lacks"),
+        ("a.csv", "who,name,x,y,z\nA,p,1,2,3\nB,p,1,2,4\n", "'p' is repeated in lines 2 and 3, .* under 'who'"),
+        ("a.csv", "rater,x,y,z\n1,1,2,3\n2,1,2,4\n", "repeated in lines 2 and 3, which differ under 'rater'"),
+        ("a.fcsv", FCSV + "".join(f"1,1,2,3,0,0,0,1,1,1,0,{n},,\n" for n in "pqp"), "several landmarks are called 'p'"),
+        ("a.tps", "LM3=1\n1 2 3\nID=a\nSCALE=\n", "'a' at line 1 has an empty SCALE"),
+        ("a.tps", "LM3=1\n1 2 3\nID=a\nSCALE=2\nLM3=1\n1 2 3\nID=b\n", "'b' at line 5 has no SCALE"),
+        ("a.nts", "1 2 4 0 DIM=2\n1 2 3 4 5 6 7 8\n", "2D"),
+        ("a.nts", "1 2 6 0 DIM=3\n1 2 3 4 5 6\n", "announces 12"),
         ("a.xlsx", "", "not a landmark file"),
     ],
 )
@@ -220,6 +316,9 @@ def test_too_many_landmarks_are_refused(folder, monkeypatch):
         ({"a": "a-1 a-2", "b": "b_LM1-3 b_LM1-4"}, "1 2", "1 2"),
         ({"a": "F-1 F-2", "b": "F-2 F-1"}, "F-1 F-2", "F-2 F-1"),
         ({"a": "T-12 L-1 L-2", "b": "L-2"}, "T-12 L-1 L-2", "L-2"),
+        ({"a": "x-1 x-2", "b": "LM1 LM2", "c": "y-1 z-2"}, "1 2", "1 2"),
+        ({"a": "LM1 LM2 LM3", "b": "LM1 LM3"}, "LM1 LM2 LM3", "LM1 LM3"),
+        ({"a": "T1 T2", "b": "L1 L2"}, "T1 T2 L1 L2", "L1 L2"),
         ({"a": "Marker Marker", "b": "Marker Marker"}, "1 2", "1 2"),
     ],
 )
@@ -232,6 +331,8 @@ def test_order_is_not_trusted_where_it_is_ambiguous():
     assert list(match_names({"a": ["tip", "base"], "b": [""]}).refused) == ["b"]
     assert list(match_names({"a": ["tip", "base"], "b": ["base", "tip"], "c": ["", ""]}).refused) == ["c"]
     assert list(match_names({"a": ["tip", "base", "top"], "b": ["tip", "tip", "top"]}).refused) == ["b"]
+    odd = {"a": ["", ""], "b": ["", ""], "c": ["", ""], "d": ["tip", "base"], "e": ["Spitze", "Basis"]}
+    assert list(match_names(odd).refused) == ["d", "e"]
     assert match_names({"a": ["a-1", "a-2"], "b": ["b-1", "b-3"]}).doubtful == ("b",)
 
 

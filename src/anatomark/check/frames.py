@@ -9,7 +9,9 @@ from anatomark.io.voxels import RAS_SIGNS
 STATED = "as stated"
 OTHER_FRAME = "other frame"
 VOXELS = "voxel indices"
+OTHER_UNIT = "another unit"
 
+_ORDERS = {"k, j, i": [2, 1, 0], "j, i, k": [1, 0, 2]}  # as NumPy and napari count, and as MATLAB does
 _FACTORS = (1000, 10, 0.1, 0.001)
 _LEAST_SPREAD = 0.02  # of the scan's diagonal: any points fit a scan if they are shrunk enough
 
@@ -27,13 +29,14 @@ def readings(landmarks: Landmarks, points: PointList, grid: Grid) -> dict[str, n
         return {}
     if points.frame == "voxel":
         others = {"LPS mm": points.numbers, "RAS mm": points.numbers * RAS_SIGNS}
-        others["voxel indices in the order k, j, i"] = grid.to_world(points.numbers[:, ::-1])
+        for order, axes in _ORDERS.items():
+            others[f"{VOXELS} in the order {order}"] = grid.to_world(points.numbers[:, axes])
     else:
         others = {OTHER_FRAME: positions * RAS_SIGNS, VOXELS: grid.to_world(points.numbers)}
         spread, diagonal = (np.linalg.norm(np.ptp(part, axis=0)) for part in (positions[present], grid.corners))
         for factor in _FACTORS:
             if factor * spread > _LEAST_SPREAD * diagonal:
-                others[f"another unit (multiplied by {factor:g})"] = positions * factor
+                others[f"{OTHER_UNIT} (multiplied by {factor:g})"] = positions * factor
     return {name: other for name, other in others.items() if (voxels_outside(other[present], grid) <= 0.5).all()}
 
 
@@ -45,4 +48,6 @@ def describe(reading: str, points: PointList) -> str:
 def mend(reading: str, points: PointList) -> str:
     if reading == OTHER_FRAME:
         return f"if the numbers are {describe(reading, points)}, correct the file's header, or --frame if it has none"
+    if reading.startswith(f"{VOXELS} in"):
+        return "title the columns with those letters, in that order"
     return "correct the frame or unit in the file's header, or export the points again in LPS mm"

@@ -94,10 +94,11 @@ def _is_placed(case: _Annotated, usually_zero: np.ndarray) -> bool:
         return False
     if (zero & ~usually_zero).any():
         case.report(False, f"the landmark {case.names(zero)} is at zero (0, 0, 0), like a placeholder", mend)
-    places = Counter(map(tuple, landmarks.positions[landmarks.present].tolist()))
-    place, count = places.most_common(1)[0]
+    single = landmarks.present & landmarks.fixed  # curves start and end on other points
+    places = Counter(map(tuple, landmarks.positions[single].tolist()))
+    place, count = max(places.items(), key=lambda pair: pair[1], default=((), 1))
     if count > 1:
-        together = (landmarks.positions == place).all(axis=1)
+        together = single & (landmarks.positions == place).all(axis=1)
         case.report(len(places) == 1 and count > 2, f"the landmarks {case.names(together)} are at one point", mend)
     return len(places) > 1 or count == 1
 
@@ -115,7 +116,11 @@ def _is_in_scan(case: _Annotated) -> bool:
         f"{'lies' if outside.sum() == 1 else 'lie'} outside the scan, "
         f"by up to {-np.nanmin(grid.depth(case.landmarks.positions)):.4g} mm"
     )
-    if far and readings:
+    strays = case.points.numbers[outside]
+    if far and (strays == strays[0, 0]).all():
+        mend = "mark what is not in the scan as missing"
+        case.report(True, f"{message}, at {', '.join([f'{strays[0, 0]:g}'] * 3)}, like a placeholder", mend)
+    elif far and readings:
         fitting = " or as ".join(frames.describe(reading, case.points) for reading in readings)
         case.report(
             True, f"{message}, but all would fit if read as {fitting}", frames.mend(next(iter(readings)), case.points)
@@ -146,6 +151,9 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
     few_mirrored = sum(gain.likely for gain in mirrored) <= max(1, len(cases) // 10)
     for index, case in enumerate(cases):
         if _in_other_frame(case, cohort, usual_look) or (enough and _in_other_unit(case, cohort, index, usual_look)):
+            continue
+        _check_darkness(case)
+        if enough and _runs_backwards(case, cohort, index):
             continue
         swap = likeliest_swap(cohort, index, sided, backwards.get(index, []))
         if swap and mirrored[index].likely:
@@ -202,7 +210,6 @@ def _in_other_frame(case: _Annotated, cohort: Constellations, usual_look: np.nda
     turned = summary.readings.get(frames.OTHER_FRAME) if summary.grid else case.landmarks.positions * RAS_SIGNS
     if turned is None:
         return False
-    looks = [summary.looks.get(reading, np.nan * usual_look) for reading in (frames.STATED, frames.OTHER_FRAME)]
     unlike, unlike_turned = case.unlike(frames.STATED, usual_look), case.unlike(frames.OTHER_FRAME, usual_look)
     posed = cohort.in_usual_pose(turned) and not cohort.in_usual_pose(case.landmarks.positions)
     count = case.landmarks.present.sum()
@@ -211,14 +218,37 @@ def _in_other_frame(case: _Annotated, cohort: Constellations, usual_look: np.nda
         certain, cause = bool(unlike_turned < 0.8 * unlike), "lie half a turn from the other cases'"
     elif count >= 3 and unlike > 0.5 * count and unlike_turned < unlike / 3:
         certain, cause = False, "lie on other tissue than the other cases'"
-    elif count >= 3 and (looks[0] < 0).sum() > 0.4 * count and not (looks[1] < 0).any() and summary.looks:
-        certain, cause = False, "lie mostly in the dark parts of the scan"
     else:
         return False
     other = frames.describe(frames.OTHER_FRAME, case.points)
     message = f"its landmarks {cause}, but would fit if read as {other} and not {case.points.frame}"
     case.report(certain, message, frames.mend(frames.OTHER_FRAME, case.points))
     return True
+
+
+def _check_darkness(case: _Annotated) -> None:
+    """Even a mistake that all cases share shows, if it moves the points off the anatomy and into the background."""
+    dark = {reading: int((look < 0).sum()) for reading, look in case.summary.looks.items()}
+    count, stated = case.landmarks.present.sum(), dark.get(frames.STATED, 0)
+    better = [reading for reading in dark if not dark[reading] and not reading.startswith(frames.OTHER_UNIT)]
+    if count >= 3 and stated > 0.4 * count and better:
+        other = frames.describe(better[0], case.points)
+        message = f"its landmarks lie mostly in the dark parts of the scan, but would fit if read as {other}"
+        case.report(False, message, frames.mend(better[0], case.points))
+
+
+def _runs_backwards(case: _Annotated, cohort: Constellations, index: int) -> bool:
+    found = False
+    for curve in case.landmarks.curves:
+        along = list(curve.indices[curve.closed :])  # a closed curve keeps its first point
+        if not curve.patch and np.nanmax([0, *(cohort.own_errors[index] / cohort.spread)[along]]) > 3:
+            turned = cohort.points[index].copy()
+            turned[along] = turned[along[::-1]]
+            if (gain := cohort.gain(index, turned, along)).likely:
+                message = f"its curve {curve.name!r} runs the other way than in the other cases"
+                case.report(gain.certain, message, "draw it from the same end in every case")
+                found = True
+    return found
 
 
 def _in_other_unit(case: _Annotated, cohort: Constellations, index: int, usual_look: np.ndarray) -> bool:

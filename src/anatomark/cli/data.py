@@ -46,6 +46,7 @@ def convert(options: Namespace) -> bool:
         unit=options.unit,
         overwrite=options.overwrite,
         suffix=options.format,
+        warn=terminal.warn,
     )
     terminal.say(f"Wrote {written[0] if len(written) == 1 else f'{len(written):,} files to {options.out}'}, in LPS mm")
     return False

@@ -133,13 +133,15 @@ def _shapes(command: argparse.ArgumentParser) -> None:
 
 def _convert(command: argparse.ArgumentParser) -> None:
     command.add_argument("source", type=Path, metavar="IN", help="a landmark file, or a folder of them")
-    command.add_argument("out", type=Path, metavar="OUT", help="a .mrk.json, .fcsv, .csv or .tps file, or a folder")
+    command.add_argument(
+        "out", type=Path, metavar="OUT", help="a .mrk.json, .fcsv, .csv, .tps or .nts file, or a folder"
+    )
     command.add_argument(
         "--image", type=Path, metavar="SCAN", help="the scan, or folder of scans, that voxel indices index"
     )
     command.add_argument(
         "--format",
-        choices=("mrk.json", "fcsv", "csv", "tps"),
+        choices=("mrk.json", "fcsv", "csv", "tps", "nts"),
         default="mrk.json",
         help="of the files in a folder OUT (default: mrk.json)",
     )

@@ -1,6 +1,6 @@
 """Named points, and the curves of semilandmarks among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -98,6 +98,21 @@ class Landmarks:
             if all(self.names[index] in places for index in curve.indices)
         )
         return Landmarks(tuple(names), np.array([row[0] for row in rows]), tuple(row[1] for row in rows), curves)
+
+    def with_curves_of(self, source: "Landmarks", pairs: Iterable[tuple[Curve, Curve]]) -> "Landmarks":
+        """These landmarks, with the second curve of each pair spread evenly along the first, which is `source`'s.
+
+        A curve with a gap has no known length. So it is passed over, unless it is missing as a whole.
+        """
+        positions, status = self.positions.copy(), np.array(self.status, dtype=object)
+        for theirs, ours in pairs:
+            given, wanted = list(theirs.indices), list(ours.indices)
+            if source.present[given].all() and len(given) > 1:
+                positions[wanted] = evenly_along(source.positions[given], len(wanted), closed=ours.closed)
+                status[wanted] = Status.PRESENT
+            elif source.missing[given].all():
+                status[wanted] = Status.MISSING
+        return replace(self, positions=positions, status=tuple(map(Status, status)))
 
 
 def evenly_along(points: np.ndarray, count: int, *, closed: bool = False) -> np.ndarray:

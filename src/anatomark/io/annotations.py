@@ -12,12 +12,10 @@ from anatomark.io.blame import reading
 from anatomark.io.label_arrays import count_values
 from anatomark.io.label_scheme import name_key, number_in
 from anatomark.io.labels import label_names, read_labels
-from anatomark.io.landmarks import files
+from anatomark.io.landmarks.gathering import Found, entries, gather, is_landmark_file
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.masks import split_masks
 from anatomark.io.problems import Problems
-
-Found = dict[str, tuple[Path, PointList]]  # each case's file and its points
 
 
 def find_structures(paths: Collection[Path], problems: Problems) -> dict[int, str]:
@@ -53,26 +51,17 @@ def _joined(uses: Counter[tuple[int, str]]) -> dict[int, str]:
 
 
 def find_points(root: Path, scans: Collection[str], problems: Problems) -> Found:
-    """The points in landmarks/, or without that folder those in one table or TPS file for the whole cohort."""
+    """The points in landmarks/, or if that has none, those in one file for the whole cohort, such as landmarks.csv."""
     folder = layouts.part(root, "landmarks", "landmarksTr")
-    paths = files.landmark_files(folder) if folder and folder.is_dir() else []
-    if not paths and (table := layouts.part(root, "landmarks.csv", "landmarks.tsv", "landmarks.tps")):
-        paths = [table]
-    return points_in(paths, scans, problems)
-
-
-def points_in(paths: Collection[Path], scans: Collection[str], problems: Problems) -> Found:
-    found: Found = {}
-    for path in paths:
-        with problems.catching(path):
-            cohort = files.read_points(path)
-            for case, points in cohort.items():
-                own = files.landmark_case(path)
-                name = own if case is None or (len(cohort) == 1 and own in scans and case not in scans) else case
-                if found.setdefault(name, (path, points))[0] != path:
-                    message = f"{found[name][0].name!r} has landmarks for the case {name!r} too"
-                    problems.error(path, message, "remove one of them")
-    return found
+    paths = entries(folder) if folder and folder.is_dir() else []
+    tables = [path for path in entries(root) if path.is_file() and path.name.casefold().startswith("landmarks.")]
+    tables.sort(key=lambda path: (not is_landmark_file(path), path.suffix.lower() not in (".csv", ".tsv"), path))
+    if not any(is_landmark_file(path) or path.is_dir() for path in paths) and tables:
+        paths.append(tables.pop(0))
+    for table in tables:
+        if table.suffix.lower() != ".csv":  # a prediction has that too, so `check` compares it with the folder
+            problems.warn(table, "it is not read, as the landmarks come from another place", "keep them in one")
+    return gather(paths, scans, problems)
 
 
 def painted_points(labels: Mapping[str, Path], names: Mapping[int, str], problems: Problems) -> Found:

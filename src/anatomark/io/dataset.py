@@ -17,7 +17,8 @@ from anatomark.io.channels import ScanFiles
 from anatomark.io.description import Description, label_values, modality_of, read_description
 from anatomark.io.folders import visible
 from anatomark.io.landmarks import files
-from anatomark.io.landmarks.matching import match_names
+from anatomark.io.landmarks.gathering import Found, entries, gather, is_landmark_file
+from anatomark.io.landmarks.matching import Matching, match_points
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.meshes import MESH_SUFFIXES
 from anatomark.io.problems import Problem, Problems, raise_first_error
@@ -97,13 +98,13 @@ def survey(
         points = annotations.find_points(root, scan_names, problems)
     if lone:
         del problems[known:]
-        labels, meshes, points = {}, {}, annotations.points_in(lone, (), problems)
+        labels, meshes, points = {}, {}, gather(lone, (), problems)
     elif not (images_required or labels or meshes):
         bare = not points and not problems[known:]
         meshes = _loose_meshes([mesh_folder, root, image_folder] if bare else [mesh_folder], problems)
         if bare:
-            points = annotations.points_in(_loose_landmarks(root, meshes), (), problems)
-    unreadable = problems[known:]
+            points = gather(_loose_landmarks(root, meshes), (), problems)
+    unreadable = [problem for problem in problems[known:] if problem.severity == "error"]
 
     scans, channels = dict[str, ScanFiles](), {0: ""}
     if image_folder:
@@ -134,7 +135,7 @@ def survey(
             return scans[case].read_grid()
         return images.read_grid(labels[case]) if case in labels else None
 
-    landmark_names, landmarks, ordered = _landmarks(points, grid_of, frame, unit, problems)
+    matching, landmarks, ordered = _landmarks(points, grid_of, frame, unit, problems)
     groups, covariates = dict[str, str](), layouts.Covariates()
     if path := layouts.part(root, "cases.csv"):
         with problems.catching(path):
@@ -156,7 +157,8 @@ def survey(
         for name in names
     )
     channel_names = tuple(channels.values()) if len(channels) > 1 else ()
-    dataset = Dataset(cases, structures, landmark_names, channel_names, tuple(map(modality_of, channels.values())))
+    modalities = tuple(map(modality_of, channels.values()))
+    dataset = Dataset(cases, structures, matching.names, channel_names, modalities, matching.curves)
     return Survey(root, dataset, problems, ordered, description, predicted)
 
 
@@ -186,7 +188,7 @@ def _loose_meshes(folders: list[Path | None], problems: Problems) -> dict[str, P
 
 def _loose_landmarks(root: Path, meshes: Collection[str]) -> list[Path]:
     """The landmark files that lie in `root` itself. Beside `meshes`, only those that are named after one."""
-    paths = [path for path in files.landmark_files(root) if path.name.casefold() not in _NO_LANDMARKS]
+    paths = [path for path in filter(is_landmark_file, entries(root)) if path.name.casefold() not in _NO_LANDMARKS]
     return [path for path in paths if not meshes or files.landmark_case(path) in meshes]
 
 
@@ -229,9 +231,7 @@ def _predicted_structures(root: Path, problems: Problems) -> dict[int, str]:
     return {}
 
 
-def _nnlandmark_points(
-    root: Path, labels: Mapping[str, Path], description: Description, problems: Problems
-) -> annotations.Found:
+def _nnlandmark_points(root: Path, labels: Mapping[str, Path], description: Description, problems: Problems) -> Found:
     names = description.structures
     if path := layouts.part(root, "name_to_label.json"):
         with problems.catching(path), reading(path):
@@ -243,14 +243,18 @@ def _nnlandmark_points(
 
 
 def _landmarks(
-    found: annotations.Found,
+    found: Found,
     grid_of: Callable[[str], Grid | None],
     frame: str | None,
     unit: str | None,
     problems: Problems,
-) -> tuple[tuple[str, ...], dict[str, Landmarks], dict[str, PointList]]:
-    matching = match_names({case: points.names for case, (_, points) in found.items()})
+) -> tuple[Matching, dict[str, Landmarks], dict[str, PointList]]:
+    matching = match_points({case: points for case, (_, points) in found.items()})
     landmarks, ordered = {}, {}
+    stated = [(path, own) for path, points in found.values() if (own := points.contradicted(frame, unit))]
+    if stated and len(stated) == len(found):
+        message = f"it states {stated[0][1]}, and no file takes the other frame or unit that was given"
+        problems.warn(stated[0][0], message, "leave out --frame and --unit, or correct the files' headers")
     for case, (path, points) in found.items():
         where = files.which_case(path, case)
         if case in matching.refused:
@@ -263,4 +267,4 @@ def _landmarks(
             grid = grid_of(case) if points.needs_image(frame) else None
             landmarks[case] = matching.apply(case, points.to_landmarks(grid, frame, unit))
             ordered[case] = matching.arrange(case, points.stating(frame, unit))
-    return matching.names, landmarks, ordered
+    return matching, landmarks, ordered

@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
     try:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise AnatomarkError("it is not UTF-8 text; save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
+        raise AnatomarkError("it is not UTF-8 text", "save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
 
 
 def write_text(path: Path, text: str) -> None:
@@ -91,12 +91,24 @@ class Table:
         own = [column_key(title) for title in self.header]
         key = next((key for key in keys if key in own), None)
         if key is not None and own.count(key) > 1:
-            raise AnatomarkError(f"two columns are called {key!r}; rename or remove one")
+            raise AnatomarkError(f"two columns are called {key!r}", "rename or remove one")
         return None if key is None else own.index(key)
+
+
+def word_rows(text: str) -> list[Row]:
+    """The lines that are not empty, split at spaces and tabs."""
+    return [(line, words) for line, content in enumerate(text.splitlines(), 1) if (words := content.split())]
+
+
+def delimiters(text: str) -> list[str]:
+    """Those that `text` may be split at, the likeliest first. A space stands for any run of spaces and tabs."""
+    return [delimiter for delimiter in "\t;," if delimiter in text] + [" "]
 
 
 def split_rows(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that are not empty, with spaces around their cells and `as_text` undone."""
+    if delimiter == " ":
+        text = "\n".join(line.strip() for line in text.replace("\t", " ").splitlines())
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -104,14 +116,16 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
             if any(cells):
                 yield reader.line_num, cells
     except csv.Error as error:
-        raise AnatomarkError(f"line {reader.line_num} is not a row of a table ({error}); check its quotes") from None
+        raise AnatomarkError(f"line {reader.line_num} is not a row of a table ({error})", "check its quotes") from None
 
 
 def parse_table(text: str, is_header: Callable[[list[str]], bool]) -> Table | None:
-    """The table under the first row that `is_header` accepts, split at tabs, semicolons or commas; None without one."""
-    headers = []
-    for delimiter in (delimiter for delimiter in "\t;," if delimiter in text):
+    """The table under the first row that `is_header` accepts, split at any of the `delimiters`; None without one."""
+    headers: list[tuple[int, str]] = []
+    for delimiter in delimiters(text):
         candidates = islice(split_rows(text, delimiter), _HEADER_WITHIN)
+        if delimiter == " ":  # a sentence may hold the titles too, so spaces come last and only where there is no comma
+            candidates = islice((row for row in candidates if "," not in "".join(row[1])), 0 if headers else None)
         if line := next((line for line, cells in candidates if is_header(cells)), None):
             headers.append((line, delimiter))
     if not headers:
@@ -121,16 +135,35 @@ def parse_table(text: str, is_header: Callable[[list[str]], bool]) -> Table | No
     above = [" ".join(cells) for line, cells in rows if line < start]
     header = rows[len(above)][1]
     body = [(line, cells) for line, cells in rows[len(above) :] if cells != header and not _is_comment(cells)]
+    if _has_row_names(text.splitlines()[start - 1], header, body):
+        header = ["", *header]
     # Empty cells beyond the header are padding if every row has them, and else a sign of shifted columns.
     padded = len({len(cells) for _, cells in body}) == 1
     for line, cells in body:
         if len(cells) == 1 or any(cells[len(header) :]) or (len(cells) > len(header) and not padded):
             raise AnatomarkError(
-                f"line {line} has {len(cells)} cells under {len(header)} column titles; "
-                "remove notes, write decimals with a point, and quote names that hold the separator"
+                f"line {line} has {len(cells)} cells under {len(header)} column titles",
+                "remove notes, write decimals with a point, and quote names that hold the separator",
             )
     body = [(line, (cells + [""] * len(header))[: len(header)]) for line, cells in body]
     return Table(header, body, delimiter, "\n".join(above))
+
+
+def _has_row_names(titles: str, header: list[str], body: list[Row]) -> bool:
+    """R gives its rows' names no title. Without its quotes, the extra cell could as well be the last one."""
+    if not body or not all(len(cells) == len(header) + 1 and cells[-1] for _, cells in body):
+        return False
+    return titles.startswith('"') or (len(header) == 3 and are_row_names([cells[0] for _, cells in body]))
+
+
+def are_row_names(cells: Sequence[str]) -> bool:
+    """Whether a column holds any text, or else counts the rows."""
+    return not all(map(is_numeric, cells)) or counts_from(cells) is not None
+
+
+def counts_from(cells: Sequence[str]) -> int | None:
+    """0 for the cells 0, 1, 2 and so on, 1 for 1, 2, 3, and None for any others."""
+    return next((first for first in (0, 1) if all(cell == str(n) for n, cell in enumerate(cells, first))), None)
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -139,6 +172,11 @@ def _is_comment(cells: list[str]) -> bool:
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(_plain(cell)))
+
+
+def is_numeric(cell: str) -> bool:
+    """Whether a column of numbers may hold it: a number, NA or nothing."""
+    return is_number(cell) or cell.casefold() in _NO_VALUE
 
 
 def _plain(cell: str) -> str:
@@ -152,8 +190,8 @@ def parse_numbers(rows: Sequence[Row], delimiter: str = " ") -> list[list[float]
         mixed = any("." in cell for _, cells in rows for cell in cells)
         if mixed or (delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
             raise AnatomarkError(
-                f"line {commas[0][0]}: the comma in {commas[0][1]!r} may mark decimals or thousands; "
-                "write every number with a decimal point and no thousands separator"
+                f"line {commas[0][0]}: the comma in {commas[0][1]!r} may mark decimals or thousands",
+                "write every number with a decimal point and no thousands separator",
             )
     return [[_number(cell, line) for cell in cells] for line, cells in rows]
 
@@ -163,4 +201,4 @@ def _number(cell: str, line: int) -> float:
         return float(_plain(cell))
     if cell.casefold() in _NO_VALUE:
         return math.nan
-    raise AnatomarkError(f"line {line}: {cell[:40]!r} is not a number; write it like -1234.5")
+    raise AnatomarkError(f"line {line}: {cell[:40]!r} is not a number", "write it like -1234.5")

@@ -1,6 +1,7 @@
 """From one landmark format to another."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from anatomark.geometry import Grid, Landmarks
@@ -8,8 +9,9 @@ from anatomark.io import images
 from anatomark.io.atomic import safe_names
 from anatomark.io.blame import reading
 from anatomark.io.landmarks import files
-from anatomark.io.landmarks.matching import match_names
-from anatomark.io.landmarks.points import MM_PER_UNIT, PointList, parse_frame, parse_unit
+from anatomark.io.landmarks.gathering import Found, entries, gather, is_landmark_file
+from anatomark.io.landmarks.matching import match_points
+from anatomark.io.problems import Problems
 from anatomark.runtime.errors import AnatomarkError
 
 
@@ -22,35 +24,42 @@ def convert(
     unit: str | None = None,
     overwrite: bool = False,
     suffix: str = ".mrk.json",
+    warn: Callable[[str], None] = warnings.warn,
 ) -> list[Path]:
     """Rewrites a landmark file, or a folder of them, in LPS mm, and returns the files written.
 
-    `target` is one file, which for several cases must be .csv or .tps, or a folder that gets a `suffix` file for each
-    case. Voxel indices need `image`: the scan, or a folder of scans named as the cases. `frame` and `unit` describe a
-    source that does not state its own. Nothing is written unless every case can be.
+    `target` is one file, which for several cases must be .csv, .tps or .nts, or a folder that gets a `suffix` file for
+    each case. Voxel indices need `image`: the scan, or a folder of scans named as the cases. `frame` and `unit`
+    describe a source that does not state its own. `warn` is told of what is not read. Nothing is written unless every
+    case can be.
     """
     source, target = Path(source), Path(target)
-    found = _read_all(source)
+    found = _read_all(source, warn)
     scans = _scans(image, found, frame)
     cohort = {}
     for case, (path, points) in found.items():
         scan = scans.get(case)
         grid = images.read_grid(scan) if isinstance(scan, Path) else scan
         with reading(path):
-            _refuse_contradiction(points, frame, unit)
+            # Whoever gives such an option expects it to change the input or the output, and it would change neither.
+            if stated := points.contradicted(frame, unit):
+                raise AnatomarkError(
+                    f"it states {stated}, which --frame and --unit do not overrule, and the output is always LPS mm",
+                    "leave the option out, or correct the file's header",
+                )
             cohort[case] = points.to_landmarks(grid, frame, unit)
     into_folder = target.is_dir() or not target.suffix
     if into_folder:
         targets = [target / f"{name}.{suffix.lstrip('.')}" for name in safe_names(cohort).values()]
     else:
         targets = [target]
-    as_cohort = not into_folder and (len(cohort) > 1 or source.is_dir() or target.suffix.lower() == ".tps")
+    as_cohort = not into_folder and (len(cohort) > 1 or source.is_dir() or target.suffix.lower() in (".tps", ".nts"))
     if as_cohort and len(cohort) == 1 and files.landmark_suffix(target) not in files.COHORT_SUFFIXES:
         as_cohort = False
     for path in targets:
         files.writable_suffix(path, files.COHORT_SUFFIXES if as_cohort else files.WRITE_SUFFIXES)
         if path.exists() and not overwrite:
-            raise AnatomarkError(f"{path}: it exists already; choose another name, or give --overwrite")
+            raise AnatomarkError("it exists already", "choose another name, or give --overwrite", file=path)
     if as_cohort:
         files.write_cohort(_matched(found, cohort), target)
     else:
@@ -59,24 +68,24 @@ def convert(
     return targets
 
 
-def _read_all(source: Path) -> dict[str, tuple[Path, PointList]]:
+def _read_all(source: Path, warn: Callable[[str], None]) -> Found:
     if (source / "landmarks").is_dir():  # a data set, or a folder of predictions
         source = source / "landmarks"
-    found: dict[str, tuple[Path, PointList]] = {}
-    for path in files.landmark_files(source) if source.is_dir() else [source]:
-        for case, points in files.read_points(path).items():
-            case = case or files.landmark_case(path)
-            if case in found:
-                raise AnatomarkError(f"{path}: the case {case!r} is in {found[case][0].name} too; keep one of them")
-            found[case] = path, points
+    problems = Problems()
+    if not source.is_dir() and not is_landmark_file(source):
+        files.read_points(source)  # says why not
+    found = gather(entries(source) if source.is_dir() else [source], (), problems)
+    for problem in problems:
+        if problem.severity == "error":
+            raise problem.as_error()
+    for problem in problems:
+        warn(str(problem))
     if not found:
-        raise AnatomarkError(f"{source}: it holds no landmarks; give a landmark file or a folder of them")
+        raise AnatomarkError("it holds no landmarks", "give a landmark file or a folder of them", file=source)
     return found
 
 
-def _scans(
-    image: str | Path | Grid | None, found: Mapping[str, tuple[Path, PointList]], frame: str | None
-) -> dict[str, Path | Grid]:
+def _scans(image: str | Path | Grid | None, found: Found, frame: str | None) -> dict[str, Path | Grid]:
     cases = [case for case, (_, points) in found.items() if points.needs_image(frame)]
     if image is None or not cases:
         return {}
@@ -86,29 +95,17 @@ def _scans(
     scans = {} if isinstance(scan, Grid) else {images.case_name(path): path for path in images.find_scans(scan)}
     if lacking := [case for case in cases if case not in scans]:
         raise AnatomarkError(
-            f"{found[lacking[0]][0]}: there is no scan called {lacking[0]!r} for its voxel indices; "
-            "give --image a folder of scans named as the cases"
+            f"there is no scan called {lacking[0]!r} for its voxel indices",
+            "give --image a folder of scans named as the cases",
+            file=found[lacking[0]][0],
         )
     return {case: scans[case] for case in cases}
 
 
-def _refuse_contradiction(points: PointList, frame: str | None, unit: str | None) -> None:
-    """Whoever gives such an option expects it to change the input or the output, and it would change neither."""
-    for stated, differs in (
-        (points.frame, frame and parse_frame(frame) != points.frame),
-        (points.unit, unit and MM_PER_UNIT[parse_unit(unit)] != MM_PER_UNIT.get(points.unit or "")),
-    ):
-        if stated and differs:
-            raise AnatomarkError(
-                f"it states {stated}, which --frame and --unit do not overrule, and the output is always LPS mm; "
-                "leave the option out, or correct the file's header"
-            )
-
-
-def _matched(found: Mapping[str, tuple[Path, PointList]], cohort: dict[str, Landmarks]) -> dict[str, Landmarks]:
+def _matched(found: Found, cohort: dict[str, Landmarks]) -> dict[str, Landmarks]:
     if len(cohort) == 1:
         return cohort
-    matching = match_names({case: points.names for case, (_, points) in found.items()})
+    matching = match_points({case: points for case, (_, points) in found.items()})
     for case, (cause, mend) in matching.refused.items():
-        raise AnatomarkError(f"{found[case][0]}: in the case {case!r}, {cause}; {mend}")
+        raise AnatomarkError(files.which_case(found[case][0], case) + cause, mend, file=found[case][0])
     return {case: matching.apply(case, landmarks) for case, landmarks in cohort.items()}

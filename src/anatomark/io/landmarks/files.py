@@ -1,20 +1,42 @@
 """Reading and writing landmark files, by their suffix."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io.blame import reading
-from anatomark.io.folders import ending, visible
-from anatomark.io.images import case_name
-from anatomark.io.landmarks import imported, slicer, table, tps
+from anatomark.io.folders import ending
+from anatomark.io.landmarks import imported, morphometrics, slicer, table
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.tables import parse_json, read_text, write_table, write_text
 from anatomark.runtime.errors import AnatomarkError
 
-READ_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".pts", ".tps", ".tag", ".mps")
-WRITE_SUFFIXES = (".mrk.json", ".json", ".fcsv", ".csv", ".tps")
-COHORT_SUFFIXES = (".csv", ".tps")
+_Parser = Callable[[str], PointList | dict[str | None, PointList]]
+_BY_SUFFIX: dict[str, _Parser] = {
+    ".fcsv": slicer.parse_fcsv,
+    ".tps": morphometrics.parse_tps,
+    ".nts": morphometrics.parse_nts,
+    ".dta": morphometrics.parse_nts,
+    ".tag": imported.parse_tag,
+    ".mps": imported.parse_mps,
+    ".pp": imported.parse_picked_points,
+    ".landmarkascii": imported.parse_amira,
+    ".csv": table.parse_landmark_table,
+    ".tsv": table.parse_landmark_table,
+}
+# Many programs share the other suffixes, so a file's first words tell. What fits none of these is a table.
+_BY_START: dict[str, _Parser] = {
+    r"(?:(?:point|index)\s+)?\d+[ \t]*[\r\n]|point\s+\d+\s+;": imported.parse_elastix,
+    r"version 1\.0\s+\d": imported.parse_idav,
+    r"# ?(?:amiramesh|avizo)": imported.parse_amira,
+    r"(?:'[^\r\n]*[\r\n]\s*+)*+\[individuals\]": morphometrics.parse_morphologika,
+    r"lm3?\s*=": morphometrics.parse_tps,
+}
+READ_SUFFIXES = (".mrk.json", ".json", *_BY_SUFFIX, ".txt", ".pts", ".am")
+COHORT_SUFFIXES = (".csv", ".tps", ".nts")
+WRITE_SUFFIXES = (".mrk.json", ".json", ".fcsv", *COHORT_SUFFIXES)
 VOXEL_COHORT = "all_landmarks_voxel.json"
 
 
@@ -32,46 +54,39 @@ def which_case(path: Path, case: str) -> str:
     return "" if landmark_case(path) == case else f"in the case {case!r}, "
 
 
-def landmark_files(folder: Path) -> list[Path]:
-    """The landmark files in a folder, without notes and the lock files of spreadsheets."""
-    files = [path for path in visible(folder) if landmark_suffix(path) and not path.is_dir()]
-    return [path for path in files if not path.name.casefold().startswith(("~$", "readme", "license", "sources"))]
-
-
-def read_points(path: Path) -> dict[str | None, PointList]:
+def read_points(path: Path, curve_name: str = "") -> dict[str | None, PointList]:
     """The file's points as it gives them, by case; the key is None where the file names no case."""
     with reading(path):
         suffix = landmark_suffix(path)
         if suffix is None:
-            raise AnatomarkError(f"it is not a landmark file; these end in {', '.join(READ_SUFFIXES)}")
+            raise AnatomarkError("it is not a landmark file", f"these end in {', '.join(READ_SUFFIXES)}")
         text = read_text(path)
         if suffix.endswith(".json"):
-            return _parse_json(text, path.name)
-        if suffix in (".txt", ".pts") and imported.is_elastix(text):
-            return {None: imported.parse_elastix(text)}
-        if parse := {".fcsv": slicer.parse_fcsv, ".tag": imported.parse_tag, ".mps": imported.parse_mps}.get(suffix):
-            return {None: parse(text)}
-        cohort = tps.parse_tps(text) if suffix == ".tps" else table.parse_landmark_table(text)
-        return {_without_suffix(case, cohort): points for case, points in cohort.items()}
+            return _parse_json(text, path.name, curve_name)
+        fitting = (parse for start, parse in _BY_START.items() if re.match(start, text.lstrip(), re.IGNORECASE))
+        found = (_BY_SUFFIX.get(suffix) or next(fitting, table.parse_landmark_table))(text)
+        if isinstance(found, PointList):
+            return {None: found}
+        return {_without_suffix(case, found): points for case, points in found.items()}
 
 
 def _without_suffix(case: str | None, cohort: Mapping[str | None, PointList]) -> str | None:
-    """Tables often give the scan's file name for the case."""
-    if case is None or "/" in case or not case.lower().endswith((".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")):
-        return case
-    name = case_name(Path(case))
+    """Cohort files often give the specimen's file name for the case."""
+    name = case and re.sub(r"(?i)(?<=.)\.(nii(\.gz)?|nrrd|mh[ad]|ply|stl|obj|vt[kp])\Z", "", case)
     return case if name in cohort else name
 
 
-def _parse_json(text: str, file_name: str) -> dict[str | None, PointList]:
+def _parse_json(text: str, file_name: str, curve_name: str) -> dict[str | None, PointList]:
     document = parse_json(text)
     if isinstance(document, list):
         return {None: imported.parse_verse(document)}
     if isinstance(document, dict) and "markups" in document:
-        return {None: slicer.parse_markups(document)}
+        return {None: slicer.parse_markups(document, curve_name)}
     if isinstance(document, dict) and file_name.endswith(("landmarks_voxel.json", "landmark_voxel.json")):
         return imported.parse_voxel_cohort(document)
-    raise AnatomarkError("it holds neither Slicer markups nor VerSe centroids; save the landmarks as .mrk.json or .csv")
+    raise AnatomarkError(
+        "it holds neither Slicer markups nor VerSe centroids", "save the landmarks as .mrk.json or .csv"
+    )
 
 
 def read_landmarks(
@@ -94,14 +109,19 @@ def read_landmarks(
             return next(iter(cohort.values())).to_landmarks(image, frame, unit)
         if case not in cohort:
             wanted = "choose one" if case is None else f"none is {case!r}"
-            raise AnatomarkError(f"it holds {len(cohort)} cases ({', '.join(map(repr, list(cohort)[:5]))}); {wanted}")
+            raise AnatomarkError(
+                f"it holds {len(cohort)} cases ({', '.join(map(repr, list(cohort)[:5]))})", f"{wanted}"
+            )
         return cohort[case].to_landmarks(image, frame, unit)
 
 
 def read_cohort(
     path: str | Path, *, images: Mapping[str, Grid] | None = None, frame: str | None = None, unit: str | None = None
 ) -> dict[str, Landmarks]:
-    """Every case in a table or a TPS file, as `read_landmarks` reads one. An unnamed case takes the file's name."""
+    """Every case in a table, TPS, NTS or morphologika file, as `read_landmarks` reads one.
+
+    An unnamed case takes the file's name.
+    """
     path = Path(path)
     cohort = {case or landmark_case(path): points for case, points in read_points(path).items()}
     with reading(path):
@@ -109,12 +129,16 @@ def read_cohort(
 
 
 def write_landmarks(landmarks: Landmarks, path: str | Path, *, descriptions: Mapping[str, str] | None = None) -> None:
-    """Writes .mrk.json, .fcsv, .csv or .tps atomically, in LPS mm. Slicer shows `descriptions` beside their names."""
+    """Writes .mrk.json, .fcsv, .csv, .tps or .nts atomically, in LPS mm. Slicer shows `descriptions` beside the names.
+
+    Curves stay curves, except in .fcsv, which has only points.
+    """
     path = Path(path)
     suffix = writable_suffix(path, WRITE_SUFFIXES)
     if suffix == ".csv":
-        write_table(path, table.HEADER, table.table_rows(landmarks))
-    elif suffix == ".tps":
+        header, rows = table.cohort_table({"": landmarks})
+        write_table(path, header[1:], (row[1:] for row in rows))
+    elif suffix in COHORT_SUFFIXES:
         write_cohort({landmark_case(path): landmarks}, path)
     else:
         write_text(
@@ -123,18 +147,21 @@ def write_landmarks(landmarks: Landmarks, path: str | Path, *, descriptions: Map
 
 
 def write_cohort(cohort: Mapping[str, Landmarks], path: str | Path) -> None:
-    """Writes many cases to one .csv or .tps file. In TPS every case lists every name, in one order."""
+    """Writes many cases to one .csv, .tps or .nts file. In the last two, every case lists every name, in one order."""
     path = Path(path)
-    if writable_suffix(path, COHORT_SUFFIXES) == ".csv":
-        rows = ([case, *row] for case, landmarks in cohort.items() for row in table.table_rows(landmarks))
-        write_table(path, ("case", *table.HEADER), rows)
+    if (suffix := writable_suffix(path, COHORT_SUFFIXES)) == ".csv":
+        write_table(path, *table.cohort_table(cohort))
     else:
         names = tuple(dict.fromkeys(name for landmarks in cohort.values() for name in landmarks.names))
-        write_text(path, tps.format_tps({case: landmarks.select(names) for case, landmarks in cohort.items()}))
+        curves = max((landmarks.select(names).curves for landmarks in cohort.values()), key=len, default=())
+        alike = {case: replace(landmarks.select(names), curves=curves) for case, landmarks in cohort.items()}
+        write_text(path, morphometrics.format_tps(alike) if suffix == ".tps" else morphometrics.format_nts(alike))
 
 
 def writable_suffix(path: Path, suffixes: tuple[str, ...]) -> str:
     suffix = landmark_suffix(path)
     if suffix is None or suffix not in suffixes:
-        raise AnatomarkError(f"{path}: these landmarks cannot be written in that format; use {', '.join(suffixes)}")
+        raise AnatomarkError(
+            "these landmarks cannot be written in that format", f"use {', '.join(suffixes)}", file=path
+        )
     return suffix

@@ -7,38 +7,77 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anatomark.geometry import Grid, Landmarks, Status
+from anatomark.geometry import Curve, Grid, Landmarks, Status
 from anatomark.io import limits
+from anatomark.io.problems import called
+from anatomark.io.tables import Row, parse_numbers
 from anatomark.io.voxels import RAS_SIGNS
 from anatomark.runtime.errors import AnatomarkError
 
 FARTHEST = 1e9  # in any unit; keeps later arithmetic finite
+# What tools and people put in all three coordinates of a point that was not placed.
+PLACEHOLDERS = (-1, -99, *(sign * (10**digits - 1) for digits in range(3, 9) for sign in (1, -1)))
 
 FRAMES = {"lps": "LPS", "ras": "RAS"} | dict.fromkeys(
     ("voxel", "voxels", "vox", "ijk", "index", "pixel", "pixels", "px"), "voxel"
 )
-MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 1e-3, "\u03bcm": 1e-3, "micron": 1e-3, "microns": 1e-3}
+_METRIC = [("nm", "nano", 1e-6), ("um", "micro", 1e-3), ("mm", "milli", 1.0), ("cm", "centi", 10.0), ("m", "", 1000.0)]
+MM_PER_UNIT = {
+    word: mm
+    for symbol, prefix, mm in _METRIC
+    for word in (symbol, *(prefix + metre for metre in ("meter", "meters", "metre", "metres")))
+} | {"\u03bcm": 1e-3, "micron": 1e-3, "microns": 1e-3, "inch": 25.4, "inches": 25.4}
+CURVE_KINDS = {"open": (False, False), "closed": (True, False), "patch": (False, True)}  # (closed, patch)
 
 _AXIS_LETTERS = ("LR", "PA", "SI")  # the positive and the negative direction of each LPS axis
 
 
 def parse_frame(word: str) -> str:
     if word.strip().casefold() not in FRAMES:
-        raise AnatomarkError(f"the frame {word[:40]!r} is not known; use LPS, RAS or voxel")
+        raise AnatomarkError(f"the frame {word[:40]!r} is not known", "use LPS, RAS or voxel")
     return FRAMES[word.strip().casefold()]
 
 
 def parse_unit(word: str) -> str:
-    if word.strip().casefold() not in MM_PER_UNIT:
-        raise AnatomarkError(f"the unit {word[:40]!r} is not known; use mm, cm, m or um")
-    return word.strip().casefold()
+    """The unit in its shortest spelling."""
+    if (mm := MM_PER_UNIT.get(word.strip().casefold())) is None:
+        raise AnatomarkError(f"the unit {word[:40]!r} is not known", "use mm, cm, m or um")
+    return next(unit for unit in MM_PER_UNIT if MM_PER_UNIT[unit] == mm)
+
+
+def coordinates(rows: Sequence[Row], announced: str | None = None) -> np.ndarray:
+    """(n, 3) from a row for each point, of which the file's header may have `announced` the number."""
+    for line, cells in rows:
+        if len(cells) != 3:
+            raise AnatomarkError(f"line {line} is a {len(cells)}D point", "only 3D landmarks can be read")
+    if announced is not None and announced != str(len(rows)):
+        where = f" from line {rows[0][0]} on" if rows else ""
+        raise AnatomarkError(f"it announces {announced[:20]} but has {len(rows)} points{where}", "export it again")
+    return np.reshape(parse_numbers(rows), (-1, 3))
+
+
+def curve_kind(curve: Curve) -> str:
+    return "patch" if curve.patch else "closed" if curve.closed else "open"
+
+
+def curves_by_name(members: Sequence[tuple[str, str]]) -> list[Curve]:
+    """From each point's curve, as its name and one of `CURVE_KINDS`. A fixed point has no name there."""
+    indices: dict[tuple[str, str], list[int]] = {}
+    for index, (name, kind) in enumerate(members):
+        if name and kind not in CURVE_KINDS:
+            raise AnatomarkError(
+                f"the curve {name!r} is of the unknown kind {kind[:40]!r}", "use open, closed or patch"
+            )
+        indices.setdefault((name, kind), []).append(index)
+    return [Curve(name, tuple(own), *CURVE_KINDS[kind]) for (name, kind), own in indices.items() if name]
 
 
 @dataclass(frozen=True, eq=False)
 class PointList:
     """One case's `numbers` (n, 3) in the `frame` and `unit` that its file states (None where it does not).
 
-    `labels` may be empty or repeat. `axes`, such as "PIR", says where voxel indices point if not along the scan's own.
+    `labels` may be empty. `axes`, such as "PIR", says where voxel indices point if not along the scan's own. `unused`
+    has a cause and a mend for each thing in the file that is not taken as a position.
     """
 
     labels: tuple[str, ...]
@@ -48,11 +87,18 @@ class PointList:
     unit: str | None
     axes: str | None = None
     labels_are_ids: bool = False
+    curves: tuple[Curve, ...] = ()
+    unused: tuple[tuple[str, str], ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
         """The labels as far as they say which landmark is which."""
         return ("",) * len(self.labels) if self.labels_are_ids else self.labels
+
+    @property
+    def fixed(self) -> list[int]:
+        """The indices of the points that are on no curve."""
+        return sorted(set(range(len(self.labels))).difference(*(curve.indices for curve in self.curves)))
 
     @classmethod
     def of(
@@ -64,31 +110,92 @@ class PointList:
         frame: str | None,
         unit: str | None,
         axes: str | None = None,
+        curves: Sequence[Curve] = (),
+        lines: Sequence[int] = (),
+        labels_are_kinds: bool = False,
     ) -> "PointList":
-        """A point without a status is present if it has coordinates, and unannotated if they are all NaN."""
+        """A point without a status is present unless its coordinates are all NaN or a placeholder.
+
+        `lines` are the points' line numbers, for messages. Labels must differ, unless they are all one or only say
+        what kind each point is.
+        """
         limits.check_count(len(labels), limits.MAX_LANDMARKS, "landmarks")
-        array = np.array(numbers, dtype=float).reshape(len(labels), 3)
-        blank, usable = np.isnan(array).all(axis=1), (np.abs(array) < FARTHEST).all(axis=1)
+        labels = [unicodedata.normalize("NFC", label.strip()) for label in labels]
+        array, stated = np.array(numbers, dtype=float).reshape(len(labels), 3), status or [None] * len(labels)
+        held = np.isin(array[:, 0], PLACEHOLDERS) & (array == array[:, :1]).all(axis=1)
+        held &= np.array([own is None for own in stated], dtype=bool)
+        blank, usable = np.isnan(array).all(axis=1) | held, (np.abs(array) < FARTHEST).all(axis=1)
         states = tuple(
-            stated or (Status.UNANNOTATED if empty else Status.PRESENT)
-            for stated, empty in zip(status or [None] * len(labels), blank, strict=True)
+            own or (Status.UNANNOTATED if empty else Status.PRESENT) for own, empty in zip(stated, blank, strict=True)
         )
+        unused = []
+        if held.any():
+            which = called("landmark", [labels[index] or str(index + 1) for index in np.flatnonzero(held)])
+            cause = f"it has the placeholder {', '.join([f'{array[held][0, 0]:.0f}'] * 3)} for {which}"
+            unused.append((f"{cause}, so nothing is learnt there", "mark what is not in the scan as missing"))
         for index, state in enumerate(states):
             if state is not Status.PRESENT:
                 array[index] = np.nan
             elif not usable[index]:
-                raise AnatomarkError(
-                    f"landmark {labels[index] or index + 1!r} lacks three usable coordinates; "
-                    "place it, or mark it as missing"
-                )
-        return cls(
-            tuple(unicodedata.normalize("NFC", label.strip()) for label in labels), array, states, frame, unit, axes
-        )
+                where = f"line {lines[index]}: " if lines else ""
+                cause = f"{where}landmark {labels[index] or index + 1!r} lacks three usable coordinates"
+                raise AnatomarkError(cause, "place it, or mark it as missing")
+        points = cls(tuple(labels), array, states, frame, unit, axes, curves=tuple(curves), unused=tuple(unused))
+        uses = Counter(labels[index] for index in points.fixed)
+        if len(uses) > 1 and not labels_are_kinds and (repeated := [n for n in uses if n and uses[n] > 1]):
+            raise AnatomarkError(f"several landmarks are called {repeated[0]!r}", "give each a name of its own")
+        return points._with_curves_named()
+
+    @classmethod
+    def joined(cls, parts: Sequence["PointList"]) -> "PointList":
+        """One case's landmarks, and then its curves, from several markups or files."""
+        if len(parts) == 1:
+            return parts[0]
+        parts = sorted(parts, key=lambda part: not part.fixed)
+        if (lists := sum(bool(part.fixed) for part in parts)) > 1:
+            mend = "merge them in Slicer, or name a list of semilandmarks like 'NAME (patch)'"
+            raise AnatomarkError(f"it holds {lists} point lists", mend)
+        if len({(part.frame, part.unit, part.axes) for part in parts}) > 1:
+            if not all(part.frame in ("LPS", "RAS") and part.unit for part in parts):
+                raise AnatomarkError("only some of its parts state their frame and unit", "save all in one format")
+            parts = [
+                replace(p, numbers=p.to_landmarks(None, None, None).positions, frame="LPS", unit="mm") for p in parts
+            ]
+        starts = np.cumsum([0, *(len(part.labels) for part in parts)]).tolist()
+        return replace(
+            parts[0],
+            labels=tuple(label for part in parts for label in part.labels),
+            numbers=np.vstack([part.numbers for part in parts]),
+            status=tuple(status for part in parts for status in part.status),
+            curves=tuple(
+                replace(curve, indices=tuple(start + index for index in curve.indices))
+                for part, start in zip(parts, starts, strict=False)
+                for curve in part.curves
+            ),
+            unused=tuple(note for part in parts for note in part.unused),
+        )._with_curves_named()
+
+    def _with_curves_named(self) -> "PointList":
+        """Each curve gets a name of its own, and lends it to its points unless they have their own."""
+        labels, uses = list(self.labels), Counter(self.labels)
+        names = unique_names([curve.name or unnamed_curve(number) for number, curve in enumerate(self.curves, 1)])
+        curves = tuple(replace(curve, name=name) for curve, name in zip(self.curves, names, strict=True))
+        for curve in curves:
+            if not all(labels[index] and uses[self.labels[index]] == 1 for index in curve.indices):
+                for index, label in zip(curve.indices, names_along(curve.name, len(curve.indices)), strict=True):
+                    labels[index] = label
+        return replace(self, labels=tuple(labels), curves=curves)
 
     def stating(self, frame: str | None, unit: str | None) -> "PointList":
         """`frame` and `unit` stand in for what the file leaves unsaid; they never overrule it."""
         frame, unit = frame and parse_frame(frame), unit and parse_unit(unit)
         return replace(self, frame=self.frame or frame, unit=self.unit or unit)
+
+    def contradicted(self, frame: str | None, unit: str | None) -> str | None:
+        """The frame or unit that the file states, if the options give another."""
+        given = frame and parse_frame(frame), unit and parse_unit(unit)
+        pairs = zip((self.frame, self.unit), given, strict=True)
+        return next((stated for stated, option in pairs if stated and option and stated != option), None)
 
     def needs_image(self, frame: str | None) -> bool:
         return self.stating(frame, None).frame == "voxel"
@@ -98,7 +205,7 @@ class PointList:
         frame, unit = stated.frame, stated.unit
         if frame == "voxel":
             if image is None:
-                raise AnatomarkError("it holds voxel indices; give the scan that they index with --image")
+                raise AnatomarkError("it holds voxel indices", "give the scan that they index with --image")
             positions = image.to_world(self.numbers if self.axes is None else _own_indices(self, image))
         elif frame and unit:
             positions = self.numbers * MM_PER_UNIT[unit] * (RAS_SIGNS if frame == "RAS" else 1)
@@ -106,10 +213,19 @@ class PointList:
             unsaid = {"frame": (frame, "--frame LPS, RAS or voxel"), "unit": (unit, "--unit mm, cm, m or um")}
             options = {what: option for what, (known, option) in unsaid.items() if not known}
             raise AnatomarkError(
-                f"it does not state its {' or '.join(options)}; give {' and '.join(options.values())}, "
-                "or title a table's columns like x_lps_mm"
+                f"it does not state its {' or '.join(options)}",
+                f"give {' and '.join(options.values())}, or title a table's columns like x_lps_mm",
             )
-        return Landmarks(unique_names(self.labels), positions + 0.0, self.status)  # adding zero turns -0.0 into 0.0
+        # Adding zero turns -0.0 into 0.0.
+        return Landmarks(unique_names(self.labels), positions + 0.0, self.status, self.curves)
+
+
+def unnamed_curve(number: int | str) -> str:
+    return f"curve_{number}"
+
+
+def names_along(curve: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{curve}-{number}" for number in range(1, count + 1))
 
 
 def unique_names(labels: Sequence[str]) -> tuple[str, ...]:
@@ -136,6 +252,6 @@ def _own_indices(points: PointList, image: Grid) -> np.ndarray:
     except ValueError:
         stated = np.empty((0, 2))
     if sorted(stated[:, 0]) != [0, 1, 2]:
-        raise AnatomarkError(f"{points.axes!r} does not name three axes; use letters such as P, I, R")
+        raise AnatomarkError(f"{points.axes!r} does not name three axes", "use letters such as P, I, R")
     turn = inv_ornt_aff(ornt_transform(io_orientation(image.index_to_world), stated), image.shape)
     return points.numbers @ turn[:3, :3].T + turn[:3, 3]

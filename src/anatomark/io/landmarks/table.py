@@ -2,25 +2,50 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 from anatomark.geometry import Landmarks, Status
-from anatomark.io.landmarks.points import FRAMES, MM_PER_UNIT, PointList, parse_frame, parse_unit
+from anatomark.io.landmarks.points import (
+    FRAMES,
+    MM_PER_UNIT,
+    PointList,
+    curve_kind,
+    curves_by_name,
+    parse_frame,
+    parse_unit,
+)
 from anatomark.io.landmarks.slicer import POSITION_STATUS
-from anatomark.io.tables import Row, Table, column_key, is_number, parse_numbers, parse_table, split_rows
+from anatomark.io.landmarks.untitled import parse_untitled
+from anatomark.io.problems import listed
+from anatomark.io.tables import Table, column_key, is_number, parse_numbers, parse_table
 from anatomark.runtime.errors import AnatomarkError
 
 HEADER = ("landmark", "status", "x_lps_mm", "y_lps_mm", "z_lps_mm")
-_CASES = ("case", "case_id", "case_name", "specimen", "specimen_id", "subject", "subject_id", "scan", "image")
+_CASES = (
+    "case",
+    "case_id",
+    "case_name",
+    "specimen",
+    "specimen_id",
+    "subject",
+    "subject_id",
+    "individual",
+    "scan",
+    "image",
+)
 _CASE_COLUMNS = (*_CASES, "file", "filename", "file_name", "sample", "sample_name", "patient", "patient_id")
-
+_CURVE_COLUMNS = ("curve", "curve_kind")
+_REPEATS = ("rater", "observer", "annotator", "operator", "replicate", "repeat", "trial")
 _NAME_COLUMNS = ("landmark", "landmark_name", "label", "name", "point", "landmark_id", "point_id", "lm")
 _STATUS = POSITION_STATUS | {status.value: status for status in Status} | {"": None}
 _DEFINED = {"1": Status.PRESENT, "true": Status.PRESENT, "0": Status.UNANNOTATED, "false": Status.UNANNOTATED}
 _AXES = {"xyz": None, "lps": "LPS", "ras": "RAS", "ijk": "voxel"}
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _FILLER = {"pos", "position", "coord", "coordinate", "world"}
+_CODE = re.compile(r"[lr][ap][si]", re.IGNORECASE)  # a frame, though not all of these are known
 
 
 @dataclass(frozen=True)
@@ -33,56 +58,122 @@ class _Triple:
     unit: str | None
 
 
+class _Point(NamedTuple):
+    line: int
+    row: list[str]
+    label: str
+    numbers: list[float]
+    status: Status | None
+    curve: tuple[str, str]
+
+
 def table_rows(landmarks: Landmarks) -> Iterator[list[object]]:
     """The rows under `HEADER`."""
     for name, status, position in zip(landmarks.names, landmarks.status, landmarks.positions.tolist(), strict=True):
         yield [name, status.value, *position]
 
 
+def cohort_table(cohort: Mapping[str, Landmarks]) -> tuple[list[str], list[list[object]]]:
+    """The header and the rows, with the case in the first column. Curves take two more columns."""
+    curved, rows = any(landmarks.curves for landmarks in cohort.values()), []
+    for case, landmarks in cohort.items():
+        members = {index: [curve.name, curve_kind(curve)] for curve in landmarks.curves for index in curve.indices}
+        rows += [[case, *row, *members.get(n, ["", ""] * curved)] for n, row in enumerate(table_rows(landmarks))]
+    return ["case", *HEADER, *_CURVE_COLUMNS * curved], rows
+
+
 def parse_landmark_table(text: str) -> dict[str | None, PointList]:
     """Each case's points; the key is None where the table has no column of cases."""
-    table = parse_table(text, lambda cells: bool(_triples(cells))) or _untitled(text)
+    table = parse_table(text, lambda cells: bool(_triples(cells))) or parse_untitled(text)
     triples = _triples(table.header)
     if len({triple.name for triple in triples}) == 1:  # one point in several frames: take the one that says most
         triples = [max(triples, key=lambda t: (t.frame in ("LPS", "RAS"), t.frame != "voxel", bool(t.unit)))]
+    frame, unit = _frame_and_unit(table, triples)
+    case, name = _case_and_name(table, triples)
+    for line, row in table.rows[-1:]:
+        if row[0].casefold() in _SUMMARIES and _STATUS.keys().isdisjoint(filter(None, row)):
+            raise AnatomarkError(f"line {line} is a row of {row[0]!r} and not a landmark", "remove it")
+    cells = [(line, [row[column] for column in t.columns]) for line, row in table.rows for t in triples]
+    numbers = iter(parse_numbers(cells, table.delimiter))
+    curve, kind = map(table.column, _CURVE_COLUMNS)
+    cases: dict[str | None, list[_Point]] = defaultdict(list) if table.rows or case is not None else {None: []}
+    for (line, row), status in zip(table.rows, _statuses(table), strict=True):
+        if case is not None and not row[case]:
+            raise AnatomarkError(
+                f"line {line} names no case", f"fill in the column {table.header[case]!r} on every row"
+            )
+        member = ("", "") if curve is None or kind is None else (row[curve], row[kind].casefold())
+        for triple in triples:
+            label = triple.name if len(triples) > 1 or name is None else row[name]
+            cases[None if case is None else row[case]].append(_Point(line, row, label, next(numbers), status, member))
+    for points in cases.values():
+        _refuse_repeats(table, points, triples)
+    return {
+        key: PointList.of(
+            [point.label for point in points],
+            [point.numbers for point in points],
+            [point.status for point in points],
+            frame=frame,
+            unit=unit,
+            curves=curves_by_name([point.curve for point in points]),
+            lines=[point.line for point in points],
+        )
+        for key, points in cases.items()
+    }
+
+
+def _frame_and_unit(table: Table, triples: list[_Triple]) -> tuple[str | None, str | None]:
     if len({(triple.frame, triple.unit) for triple in triples}) > 1:
-        raise AnatomarkError("its columns state different frames or units; title all of them like tip_x_lps_mm")
+        raise AnatomarkError("its columns state different frames or units", "title all of them like tip_x_lps_mm")
     frames = {t.frame for t in triples} | {parse_frame(w) for w in _stated(table, "frame", "coordinate_?system")}
     units = {t.unit for t in triples} | {parse_unit(word) for word in _stated(table, "units?")}
     if table.column("defined") is not None and table.column("locked") is not None:
         units.add("mm")  # Slicer's own table
     frame, unit = _only(frames, "frames"), _only(units, "units")
     if frame == "voxel" and unit:
-        raise AnatomarkError(f"it states both voxel indices and the unit {unit}; title the columns like x_lps_mm")
+        raise AnatomarkError(f"it states both voxel indices and the unit {unit}", "title the columns like x_lps_mm")
+    return frame, unit
+
+
+def _case_and_name(table: Table, triples: list[_Triple]) -> tuple[int | None, int | None]:
+    """The columns that name the case and the landmark, if any do."""
     case, name = table.column(*_CASE_COLUMNS), table.column(*_NAME_COLUMNS)
     if len(triples) > 1:
-        case = table.column(*_CASE_COLUMNS, "id", "name", "")
+        case = table.column(*_CASE_COLUMNS, "id", "name", "", "unnamed_0")
         if name is not None and name != case:
-            raise AnatomarkError("it has several sets of coordinates for each landmark; keep one")
+            raise AnatomarkError("it has several sets of coordinates for each landmark", "keep one")
         if case is None and len(table.rows) > 1:
-            raise AnatomarkError("it has a column for each coordinate but none that names the case; title one 'case'")
-    elif name is None:
-        name = _text_column(table, {case, table.column("status"), *triples[0].columns})
-    for line, row in table.rows[-1:]:
-        if row[0].casefold() in _SUMMARIES and _STATUS.keys().isdisjoint(filter(None, row)):
-            raise AnatomarkError(f"line {line} is a row of {row[0]!r} and not a landmark; remove it")
-    cells = [(line, [row[column] for column in t.columns]) for line, row in table.rows for t in triples]
-    numbers = iter(parse_numbers(cells, table.delimiter))
-    cases: dict[str | None, list[tuple[str, list[float], Status | None]]] = defaultdict(list)
-    for (line, row), status in zip(table.rows, _statuses(table), strict=True):
-        if case is not None and not row[case]:
-            raise AnatomarkError(f"line {line} names no case; fill in the column {table.header[case]!r} on every row")
-        for triple in triples:
-            label = triple.name if len(triples) > 1 or name is None else row[name]
-            cases[None if case is None else row[case]].append((label, next(numbers), status))
-    if not cases:
-        return {None: PointList.of([], [], frame=frame, unit=unit)} if case is None else {}
-    return {
-        key: PointList.of(
-            [p[0] for p in points], [p[1] for p in points], [p[2] for p in points], frame=frame, unit=unit
-        )
-        for key, points in cases.items()
-    }
+            raise AnatomarkError("it has a column for each coordinate but none that names the case", "title one 'case'")
+        return case, None
+    if case is None and (column := table.column("id")) is not None:
+        runs = [(key, len(list(run))) for key, run in groupby(row[column] for _, row in table.rows)]
+        # A point's id differs from row to row, while a case's stands over all of its rows.
+        case = column if len(dict(runs)) == len(runs) > 1 and all(length > 1 for _, length in runs) else None
+    if name is None:
+        name = _text_column(table, {case, table.column("status"), *map(table.column, _REPEATS), *triples[0].columns})
+    return case, name
+
+
+def _refuse_repeats(table: Table, points: list[_Point], triples: list[_Triple]) -> None:
+    """A name that comes again within a case is another rater's point or another case's, and no new landmark.
+
+    Points that all have one name, or none, are only repeats if another column says so.
+    """
+    others = set(range(len(table.header))).difference(*(triple.columns for triple in triples))
+    raters, named = set(map(table.column, _REPEATS)), len({point.label for point in points}) > 1
+    first: dict[tuple[str, str], _Point] = {}
+    for point in points:
+        if (other := first.setdefault((point.curve[0], point.label), point)) is point:
+            continue
+        differing = sorted(column for column in others if point.row[column] != other.row[column])
+        in_words = not all(is_number(point.row[column]) for column in differing)
+        if (point.label and (named or in_words)) or raters.intersection(differing):
+            what = f"the landmark {point.label!r} is" if point.label else "the landmarks are"
+            apart = f", which differ under {listed(table.header[n] for n in differing)}" if differing else ""
+            raise AnatomarkError(
+                f"{what} repeated in lines {other.line} and {point.line}{apart}",
+                "keep one row for each landmark of a case, and title the column of cases 'case'",
+            )
 
 
 def _triples(header: list[str]) -> list[_Triple]:
@@ -105,12 +196,12 @@ def _triples(header: list[str]) -> list[_Triple]:
         elif all(axis in found for axis in axes):
             title = header[min(found[axis][0] for axis in axes)]
             if any(len(found[axis]) > 1 for axis in axes):
-                raise AnatomarkError(f"several columns are titled {title!r}; title them like tip_x, tip_y, tip_z")
+                raise AnatomarkError(f"several columns are titled {title!r}", "title them like tip_x, tip_y, tip_z")
             name, frame, unit = _describe(title[: found["at"][0]], title[found["at"][0] + 1 :])
             triples.append(_Triple(tuple(found[axis][0] for axis in axes), name, frame or _AXES[axes], unit))
     if incomplete and any(triple.name for triple in triples):
         raise AnatomarkError(
-            f"the column {incomplete[0]!r} lacks one of its two fellows; give x, y and z for each landmark"
+            f"the column {incomplete[0]!r} lacks one of its two fellows", "give x, y and z for each landmark"
         )
     return triples
 
@@ -119,28 +210,29 @@ def _describe(before: str, after: str) -> tuple[str, str | None, str | None]:
     """The landmark's name, the frame and the unit in the words on either side of a title's axis letter."""
     head, tail = (list(re.finditer(r"[^\W_]+", part)) for part in (before, after))
     words = []
-    while tail and tail[-1][0].casefold() in (*FRAMES, *MM_PER_UNIT, *_FILLER, "in"):
+    while tail and (tail[-1][0].casefold() in (*FRAMES, *MM_PER_UNIT, *_FILLER, "in") or _CODE.fullmatch(tail[-1][0])):
         words.append(tail.pop()[0].casefold())
     if all(word[0].casefold() in (*FRAMES, *_FILLER) for word in head):
         words, before = words + [word[0].casefold() for word in head], ""
     name = " ".join(part.strip(" _.-:") for part in (before, after[: tail[-1].end()] if tail else ""))
-    frame = next((FRAMES[word] for word in words if word in FRAMES), None)
-    return name.strip(), frame, next((word for word in words if word in MM_PER_UNIT), None)
+    frame = next((parse_frame(word) for word in words if word in FRAMES or _CODE.fullmatch(word)), None)
+    units = [word for word in words if word in MM_PER_UNIT] or ["inch"] * (words[:1] == ["in"])
+    return name.strip(), frame, parse_unit(units[0]) if units else None
 
 
 def _stated(table: Table, *keys: str) -> set[str]:
     """The values given for any of `keys` in a column of that title, or in a line such as '# unit = mm' above."""
     pattern = "|".join(keys)
-    above = rf"^[# ]*(?:{pattern.replace('_', '[ _]')}) *[:=] *(\w+) *$"
+    above = rf"(?<![^\W_])(?:{pattern.replace('_', '[ _]')}) *[:=] *([^\W\d_]+)"
     columns = [index for index, title in enumerate(table.header) if re.fullmatch(pattern, column_key(title))]
     values = {row[column] for _, row in table.rows for column in columns}
-    return (values | set(re.findall(above, table.preamble, re.IGNORECASE | re.MULTILINE))) - {""}
+    return (values | set(re.findall(above, table.preamble, re.IGNORECASE))) - {""}
 
 
 def _only(values: set[str | None], what: str) -> str | None:
     stated = sorted(value for value in values if value)
     if len(stated) > 1:
-        raise AnatomarkError(f"it states several {what} ({', '.join(stated)}); use one throughout")
+        raise AnatomarkError(f"it states several {what} ({', '.join(stated)})", "use one throughout")
     return stated[0] if stated else None
 
 
@@ -148,7 +240,7 @@ def _text_column(table: Table, taken: set[int | None]) -> int | None:
     """The names under a title that is not a usual one: a first column of text, or else the column 'id'."""
     if 0 not in taken and any(row[0] and not is_number(row[0]) for _, row in table.rows):
         return 0
-    return table.column("id")
+    return None if table.column("id") in taken else table.column("id")
 
 
 def _statuses(table: Table) -> Iterator[Status | None]:
@@ -158,24 +250,7 @@ def _statuses(table: Table) -> Iterator[Status | None]:
     for line, row in table.rows:
         if column is not None and row[column].casefold() not in meanings:
             raise AnatomarkError(
-                f"line {line}: {row[column][:40]!r} under {table.header[column]!r} is not known; "
-                f"use {', '.join(Status) if meanings is _STATUS else '1 or 0'}"
+                f"line {line}: {row[column][:40]!r} under {table.header[column]!r} is not known",
+                f"use {', '.join(Status) if meanings is _STATUS else '1 or 0'}",
             )
         yield None if column is None else meanings[row[column].casefold()]
-
-
-def _untitled(text: str) -> Table:
-    """Rows of three numbers, or of a name and three numbers, without column titles."""
-    for delimiter in (delimiter for delimiter in "\t;, " if delimiter in text):
-        rows: list[Row] = [row for row in split_rows(text, delimiter) if not row[1][0].startswith("#")]
-        if delimiter == " ":
-            rows = [(line, [cell for cell in cells if cell]) for line, cells in rows]
-        widths = {len(cells) for _, cells in rows}
-        if widths not in ({3}, {4}) or not all(map(is_number, rows[0][1][-3:])):
-            continue
-        first = [cells[0] for _, cells in rows]
-        if widths == {3}:
-            return Table(["x", "y", "z"], rows, delimiter, "")
-        if not all(map(is_number, first)) or first == [str(n + 1) for n in range(len(first))]:
-            return Table(["landmark", "x", "y", "z"], rows, delimiter, "")
-    raise AnatomarkError("it has no three columns of 3D coordinates; title them like x_lps_mm, y_lps_mm, z_lps_mm")
