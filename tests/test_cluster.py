@@ -11,6 +11,7 @@ import pytest
 from result_files import contents
 
 from anatomark.landmarks.categories import register_pairs
+from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
 
 dask = pytest.importorskip("dask")
@@ -101,6 +102,26 @@ def test_a_scheduler_that_does_not_answer_gets_one_line(run, model_path, cohort,
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         result = run("predict", model_path, cohort, "-o", tmp_path / "out", "--scheduler", address)
     assert result.code == 1 and result.err.count("\n") == 1 and "no Dask scheduler" in result.err
+
+
+def test_a_worker_of_another_version_is_named_before_and_during_the_work(client, cluster):
+    from anatomark.runtime.cluster import Cluster
+
+    def pretend(version, dask_worker):
+        def versions(packages=None):
+            report = distributed.versions.get_versions(packages)
+            return report | {"packages": report["packages"] | {"distributed": version}}
+
+        dask_worker.handlers["versions"] = versions
+
+    worker = min(client.nthreads())
+    client.run(pretend, "2024.8.0", workers=[worker])
+    try:
+        for attempt in (lambda: Cluster(client.scheduler.address), lambda: cluster.map(abs, [1])):
+            with pytest.raises(AnatomarkError, match=f"the worker {worker} has distributed 2024.8.0, but"):
+                attempt()
+    finally:
+        client.run(pretend, distributed.__version__, workers=[worker])
 
 
 def tasks_seen(client):

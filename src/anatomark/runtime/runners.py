@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 Submit = Callable[[Any], Future]
 
 _MEMORY_SHARE = 0.7  # of what is free at the start
+_WATCH_SECONDS = 1.0
 _MOST_ON_WINDOWS = 61  # processes that it can wait for at once
 
 
@@ -64,6 +65,9 @@ class Runner:
         """Whether so many tasks, which take so many bytes in all, may be under way at once."""
         raise NotImplementedError
 
+    def _watch(self) -> None:
+        """Called while tasks are under way, to raise an error if they would never finish."""
+
     def _until_a_death(
         self, function: Callable[[Item], Result], waiting: deque[Item], memory: Callable[[Item], float] | None
     ) -> Generator[tuple[Item, Result], None, list[Item]]:
@@ -84,7 +88,8 @@ class Runner:
                     except self.death:
                         suspects.append(item)
                     need = None
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                self._watch()
+                for future in wait(running, _WATCH_SECONDS, FIRST_COMPLETED).done:
                     item = running.pop(future)[0]
                     if isinstance(future.exception(), self.death):
                         suspects.append(item)
