@@ -11,6 +11,7 @@ from anatomark.model.trained import load
 from anatomark.results.batch import Batch
 from anatomark.results.folder import open_results
 from anatomark.results.rendering import check_formats
+from anatomark.results.review import read_review
 from anatomark.results.sources import find_sources, name_cases
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.runners import Processes
@@ -38,7 +39,7 @@ def predict(options: Namespace) -> bool:
             folder,
             cluster or Processes(options.jobs),
             formats,
-            report.case_panel,
+            report.describe,
             lambda done: show("Predicting", done, len(sources) + len(unusable)),
             terminal.error,
         )
@@ -55,12 +56,13 @@ def predict(options: Namespace) -> bool:
 
 def write_summaries(batch: Batch) -> None:
     """The tables and the report, of the cases of this run and of earlier ones."""
+    folder, failures, review = batch.folder, batch.failures, read_review(batch.folder.path)
 
     def write_report(path: Path) -> None:
-        report.write_prediction_report(path.parent, batch.folder.panels(batch.failures), batch.failures)
+        report.write_prediction_page(path, folder.path, folder.panels(failures), failures, review)
 
-    batch.folder.write_tables(batch.failures)
-    batch.folder.write_summary("report.html", write_report)
+    folder.write_tables(failures, review)
+    folder.write_summary("report.html", write_report)
 
 
 def show_notes(batch: Batch) -> None:

@@ -58,7 +58,7 @@ def crossval(options: Namespace) -> bool:
                     folder,
                     cluster or Processes(options.jobs),
                     ["candidates"],
-                    report.case_panel,
+                    report.describe,
                     lambda done: show("Cross-validating", done, len(dataset.cases)),
                     terminal.error,
                 )

@@ -59,11 +59,15 @@ def from_text(cell: str) -> str:
 
 def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Writes a CSV file atomically. Text stays text in a spreadsheet, numbers stay numbers, None and NaN are empty."""
+    write_text(Path(path), table_text(header, rows))
+
+
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = io.StringIO()
     csv.writer(lines).writerows([_cell(value) for value in row] for row in (header, *rows))
     text = lines.getvalue()
     # Excel reads accents rightly only after a byte order mark, which trips some scripts, so only those files get one.
-    write_text(Path(path), text if text.isascii() else "\ufeff" + text)
+    return text if text.isascii() else "\ufeff" + text
 
 
 def _cell(value: object) -> str:

@@ -1,10 +1,10 @@
-"""Reports: single HTML files that open offline and make no network request."""
+"""Reports: HTML pages that open offline and make no network request."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from anatomark.report.panel import case_panel
-from anatomark.report.prediction import prediction_html, write_prediction_report
+from anatomark.report.prediction import describe, prediction_html, write_prediction_page, write_prediction_report
 
 if TYPE_CHECKING:
     from anatomark.report.evaluation import write_evaluation_report
@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "case_panel",
+    "describe",
     "prediction_html",
     "write_evaluation_report",
+    "write_prediction_page",
     "write_prediction_report",
     "write_training_report",
 ]

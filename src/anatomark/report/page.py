@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 # Told apart with the common kinds of colour blindness, and on grey scans as well as on white.
 COLOURS = ("#f0a30a", "#3fa7e6", "#17b890", "#e377b8", "#e8622c", "#8f84f2", "#b5bd22", "#b08968")
-_SCRIPTS = ("dom.js", "tables.js", "slices.js", "surface.js", "cases.js", "figures.js")
+_SCRIPTS = (
+    *("dom.js", "tables.js", "slices.js", "surface.js", "figures.js"),
+    *("stacks.js", "planes.js", "viewer.js", "decisions.js", "cases.js"),
+)
 
 
 def render(template: str, **values: Any) -> Iterator[str]:
@@ -34,7 +37,7 @@ def write_page(path: str | Path, template: str, **values: Any) -> None:
 def plain(values: Any) -> Any:
     """A number or an array as JSON takes it: to a millionth, and None for what is not finite."""
     values = np.asarray(values, float)
-    return np.ma.masked_invalid(np.atleast_1d(values).round(6)).reshape(values.shape).tolist()
+    return np.where(np.isfinite(values), values.round(6), np.array(None)).tolist()
 
 
 def figure(value: float | None, digits: int = 3) -> str:

@@ -12,9 +12,9 @@ def window(values: np.ndarray, tissue: np.ndarray | None = None) -> tuple[float,
     """The values to show as black and white. The range narrows around those of `tissue`, so that in a CT air and bone
     do not take all the contrast from an organ.
     """
-    values = _finite_sample(values)
+    values = finite_sample(values)
     low, high = np.percentile(values, [0.5, 99.7]) if len(values) else (0.0, 1.0)
-    if tissue is not None and len(tissue := _finite_sample(tissue)):
+    if tissue is not None and len(tissue := finite_sample(tissue)):
         first, middle, third = np.percentile(tissue, [25, 50, 75])
         reach = max(7 * (third - first), 0.12 * (high - low)) if third > first else np.inf
         low, high = max(low, middle - reach), min(high, middle + reach)
@@ -28,13 +28,14 @@ def grey(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 def sheet(tiles: np.ndarray, gap: int = 0) -> np.ndarray:
     """Byte `tiles` (rows, columns, height, width) as one image, with white gaps between them."""
-    tiles = np.pad(tiles, [(0, 0), (0, 0), (0, gap), (0, gap)], constant_values=255)
+    if gap:
+        tiles = np.pad(tiles, [(0, 0), (0, 0), (0, gap), (0, gap)], constant_values=255)
     rows, columns, height, width = tiles.shape
     return tiles.swapaxes(1, 2).reshape(rows * height, -1)[: rows * height - gap, : columns * width - gap]
 
 
-def jpeg(pixels: np.ndarray, quality: int = 80) -> str:
-    return _data_url(pixels, "jpeg", quality=quality, optimize=True)
+def jpeg(pixels: np.ndarray, quality: int = 80, *, optimise: bool = True) -> str:
+    return _data_url(pixels, "jpeg", quality=quality, optimize=optimise)
 
 
 def png(pixels: np.ndarray) -> str:
@@ -46,6 +47,6 @@ def _data_url(pixels: np.ndarray, kind: str, **options: Any) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def _finite_sample(values: np.ndarray) -> np.ndarray:
+def finite_sample(values: np.ndarray) -> np.ndarray:
     values = values.ravel()[:: values.size // 20_000 + 1]
-    return values[np.isfinite(values)]
+    return values[np.isfinite(values)].astype(float)

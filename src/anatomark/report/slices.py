@@ -11,13 +11,11 @@ from scipy import ndimage
 from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.raster import bounding_box, rasterise
 from anatomark.report.page import plain
-from anatomark.report.pictures import grey, jpeg, sheet, window
+from anatomark.report.pictures import grey, jpeg, window
 
 # For each view, the LPS directions that run down and to the right on the screen, as radiologists have them.
 PLANES = np.array([[[0, 1, 0], [1, 0, 0]], [[0, 0, -1], [1, 0, 0]], [[0, 0, -1], [0, 1, 0]]], float)
 _PATH_STEPS = 4  # whole steps a pixel, which keeps paths short
-_CLOSE_UP_PIXELS = 240_000  # for all of a case's landmarks
-_CLOSE_UP_SIDES = (24, 96)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,17 +57,6 @@ def orthogonal_views(
             }
         )
     return {"centre": plain(centre), "step": step, "pathStep": step / _PATH_STEPS, "planes": planes}
-
-
-def close_ups(image: Volume, centres: np.ndarray, reaches: np.ndarray) -> str:
-    """One image with a row of three square views for each of the `centres` (n, 3), `reaches` (n,) mm to each side."""
-    side = int(np.clip(np.sqrt(_CLOSE_UP_PIXELS / (3 * len(centres))) // 8 * 8, *_CLOSE_UP_SIDES))
-    tiles = np.empty((len(centres), 3, side, side), np.uint8)
-    for row, centre, reach in zip(tiles, centres, reaches, strict=True):
-        around = centre + np.array([[-reach], [reach]])
-        values = np.array([_cut(image, _plane(axes, centre, around, 2 * reach / side)) for axes in PLANES])
-        row[:] = grey(values, *window(values))
-    return jpeg(sheet(tiles), quality=75)
 
 
 def close_up_reaches(view: Grid, distances: np.ndarray) -> np.ndarray:

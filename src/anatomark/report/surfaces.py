@@ -9,7 +9,6 @@ from scipy import sparse
 
 from anatomark.geometry import Mesh
 
-MOST_VERTICES = 8000
 _VERTICES_A_PAGE, _VERTICES_A_FIGURE = 40_000, 5000
 _LEVELS = 2**16 - 1
 
@@ -26,15 +25,10 @@ def thinned(faces: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     return _thinned(np.asarray(faces, np.int32).tobytes(), max(most, 100))
 
 
-def pack_mesh(mesh: Mesh, most: int = MOST_VERTICES) -> dict[str, Any]:
-    kept, faces = thinned(mesh.faces, min(most, MOST_VERTICES))
+def pack_mesh(mesh: Mesh, most: int) -> dict[str, Any]:
+    """The mesh with at most `most` vertices, which 16 bits must be able to count."""
+    kept, faces = thinned(mesh.faces, most)
     return {"vertices": pack_values(mesh.vertices[kept]), "faces": _text(faces)}
-
-
-def unpack_mesh(packed: dict[str, Any]) -> Mesh:
-    vertices = packed["vertices"]
-    points = _numbers(vertices["data"]).reshape(-1, 3) * vertices["step"] + vertices["low"]
-    return Mesh(points, _numbers(packed["faces"]).reshape(-1, 3))
 
 
 def pack_values(values: np.ndarray) -> dict[str, Any]:
@@ -45,10 +39,6 @@ def pack_values(values: np.ndarray) -> dict[str, Any]:
 
 def _text(numbers: np.ndarray) -> str:
     return base64.b64encode(numbers.astype("<u2").tobytes()).decode()
-
-
-def _numbers(text: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text), "<u2")
 
 
 @lru_cache(maxsize=256)

@@ -4,21 +4,21 @@ import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from anatomark.io.atomic import remove_partial_files, safe_names
 from anatomark.io.blame import reading
 from anatomark.model.prediction import Prediction
 from anatomark.model.trained import Model
-from anatomark.results.folder import PANEL, ResultFolder
+from anatomark.results.folder import Described, ResultFolder
 from anatomark.results.manifest import Record
 from anatomark.results.rendering import Rendered, check_formats, render
+from anatomark.results.review import read_review
 from anatomark.results.sources import Source
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.runners import Runner
 from anatomark.runtime.workers import single_threaded
 
-Describe = Callable[[Prediction, str], dict[str, Any]]
+Describe = Callable[[Prediction, str], Described]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Task:
 class _Done:
     rendered: Rendered
     stamp: str
-    panel: dict[str, Any] | None
+    described: Described | None
     doubtful: bool
 
 
@@ -62,6 +62,7 @@ class Batch:
     def plan(self, sources: Sequence[Source]) -> list[Task]:
         """The sources that lack results from this model. Results that are out of date leave the folder now."""
         check_formats(self.formats)
+        read_review(self.folder.path)  # a fault in it should not wait for the end of the run
         self.folder.inputs |= {path.resolve() for source in sources for path in source.scan.paths}
         stems = safe_names(source.case for source in sources)
         self.folder.clear_other_models(stems)
@@ -93,7 +94,7 @@ class Batch:
                     raise done
                 scan, formats = done.rendered.scan, sorted(self.formats)
                 record = Record(source.case, task.stem, self.folder.model, scan, source.origin, done.stamp, formats, {})
-                self.folder.add(record, done.rendered, done.panel)
+                self.folder.add(record, done.rendered, done.described)
                 self.predicted += 1
                 self.doubtful += done.doubtful
             except AnatomarkError as error:
@@ -135,7 +136,7 @@ class Batch:
             folder.withdraw(record.case, keep=False)
             return False
         folder.notes += [f"{folder.path / name} has been corrected, and is kept" for name in corrected]
-        described = self.describe is None or folder.manifest.has_piece(PANEL, record.case)
+        described = self.describe is None or folder.has_pictures(record.case)
         return described and folder.is_complete(record, self.formats)
 
 
@@ -146,8 +147,8 @@ def _predict(model: Model, formats: Collection[str], describe: Describe | None, 
             with reading(source.path):
                 stamp = source.stamp()
             prediction = model.predict(source.read())
-            panel = describe(prediction, source.case) if describe else None
-            return _Done(render(prediction, source.case, task.stem, formats), stamp, panel, bool(prediction.doubts))
+            described = describe(prediction, source.case) if describe else None
+            return _Done(render(prediction, source.case, task.stem, formats), stamp, described, bool(prediction.doubts))
     except AnatomarkError as error:
         return AnatomarkError(str(error))
     except MemoryError:

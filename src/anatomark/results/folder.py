@@ -1,24 +1,30 @@
 """Writing into a folder of predictions without losing what is there."""
 
-import codecs
-import csv
 import hashlib
-import io
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from anatomark.io.atomic import atomic_path
-from anatomark.results.manifest import HIDDEN, Manifest, Record, open_manifest
+from anatomark.results.manifest import HIDDEN, PANEL, Manifest, Record, open_manifest
 from anatomark.results.rendering import TABLES, Rendered
+from anatomark.results.review import Review
+from anatomark.results.tables import add_lacking_flags, join_table
 from anatomark.runtime.errors import AnatomarkError
 
-PANEL = "panel"
+PICTURES = "report-pictures"
+
+
+class Described(NamedTuple):
+    """A case's part of the report: its `panel`, and the contents of the file that the panel's "pictures" names."""
+
+    panel: dict[str, Any]
+    pictures: bytes
 
 
 class ResultFolder:
@@ -75,6 +81,11 @@ class ResultFolder:
     def is_complete(self, record: Record, formats: Collection[str]) -> bool:
         return set(formats) <= set(record.formats) and all((self.path / name).exists() for name in record.files)
 
+    def has_pictures(self, case: str) -> bool:
+        """Whether the report can show the case's slices. Release 0.1.0 kept only three of them."""
+        panel = json.loads(self.manifest.piece(PANEL, case) or "{}")
+        return "pictures" in panel and (self.path / panel["pictures"]).exists()
+
     def refuse_strangers(self, names: Collection[str], known: Collection[str] = ()) -> None:
         """Raise if writing the files `names` would replace an input, or a file other than the `known` ones."""
         self._refuse_inputs(names)
@@ -84,7 +95,7 @@ class ResultFolder:
                     f"{self.path / name}: it exists already; choose another folder, or give --overwrite"
                 )
 
-    def add(self, record: Record, rendered: Rendered, panel: dict[str, Any] | None = None) -> None:
+    def add(self, record: Record, rendered: Rendered, described: Described | None = None) -> None:
         """Write a case. Of files that it has already from this model and scan, only `overwrite` replaces any."""
         earlier = self.manifest.get(record.case) or record
         self.refuse_strangers(rendered.files, earlier.files)
@@ -93,7 +104,11 @@ class ResultFolder:
         for name in due:  # or a run that is killed here would leave old files under the new entries
             (self.path / name).unlink(missing_ok=True)
         record = replace(record, formats=sorted({*earlier.formats, *record.formats}), files=earlier.files | digests)
-        self.manifest.put(record, rendered.tables | ({PANEL: json.dumps(panel).encode()} if panel else {}))
+        self.manifest.put(
+            record, rendered.tables | ({PANEL: json.dumps(described.panel).encode()} if described else {})
+        )
+        if described:
+            due[described.panel["pictures"]] = described.pictures
         for name, data in due.items():
             with atomic_path(self.path / name) as partial_file:
                 partial_file.write_bytes(data)
@@ -103,9 +118,9 @@ class ResultFolder:
         """Each case's part of the report, one at a time."""
         return (json.loads(content) for case, content in self.manifest.pieces(PANEL) if case not in without)
 
-    def write_tables(self, without: Collection[str] = ()) -> None:
+    def write_tables(self, failures: Mapping[str, str], review: Review) -> None:
         for name in TABLES:
-            self.write_summary(name, partial(self._join_rows, name, without))
+            self.write_summary(name, partial(join_table, self.manifest, name, failures, review))
 
     def write_summary(self, name: str, write: Callable[[Path], object]) -> None:
         """Let `write` make a file that sums up the cases. If the user has changed the old one, both are kept."""
@@ -123,22 +138,6 @@ class ResultFolder:
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
-
-    def _join_rows(self, name: str, without: Collection[str], path: Path) -> None:
-        def tables() -> Iterator[bytes]:
-            return (content for case, content in self.manifest.pieces(name) if case not in without)
-
-        def readers() -> Iterator[csv.DictReader]:
-            return (csv.DictReader(io.StringIO(table.decode("utf-8-sig"), newline="")) for table in tables())
-
-        # The folds of a cross-validation may differ in their number of shape modes.
-        if not (titles := max((list(rows.fieldnames or ()) for rows in readers()), key=len, default=[])):
-            return
-        marked = any(table.startswith(codecs.BOM_UTF8) for table in tables())
-        with path.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="") as file:
-            writer = csv.DictWriter(file, titles)
-            writer.writeheader()
-            writer.writerows(row for rows in readers() for row in rows)
 
     def _is_own_summary(self, name: str) -> bool:
         return self.manifest.wrote(name, _digest(self.path / name) or "")
@@ -158,6 +157,7 @@ def open_results(path: Path, model: str, *, overwrite: bool = False, patience: f
         # `rm -r OUT/*` leaves the hidden manifest, whose cases must not live on in the tables.
         for case in [r.case for r in manifest.records() if not any((path / name).exists() for name in r.files)]:
             manifest.forget(case)
+        add_lacking_flags(manifest)
         yield ResultFolder(path, manifest, model, overwrite)
 
 

@@ -4,13 +4,14 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from anatomark.runtime.errors import AnatomarkError
 
 HIDDEN = ".anatomark"
+PANEL = "panel"
 _FILE = "ledger.sqlite"  # the name that released folders have
 
 # The exclusive lock keeps a second run out, and the system lifts it however this one ends.
@@ -32,7 +33,8 @@ class Record:
     """One case, whose files are named `stem`. `files` has the SHA-256 of each as it was written.
 
     `model` and `scan` are digests of contents. `origin` is a digest of the scan's path, and `stamp` one of its size and
-    dates, which spares reading it again while they stay the same.
+    dates, which spares reading it again while they stay the same. `corrections` has the SHA-256 of each of the user's
+    files that the others were made from.
     """
 
     case: str
@@ -43,6 +45,7 @@ class Record:
     stamp: str
     formats: list[str]
     files: dict[str, str]
+    corrections: dict[str, str] = field(default_factory=dict)
 
 
 class Manifest:
@@ -63,6 +66,10 @@ class Manifest:
     def of_other_models(self, model: str) -> list[str]:
         return [record.case for record in self._records("model != ?", model)]
 
+    def lacking(self, kind: str) -> list[Record]:
+        """The records without a piece of this kind."""
+        return list(self._records("name NOT IN (SELECT name FROM pieces WHERE kind = ?)", kind))
+
     def put(self, record: Record, pieces: dict[str, bytes]) -> None:
         name = _key(record.case)
         with self._database as database:
@@ -77,8 +84,8 @@ class Manifest:
             database.execute("DELETE FROM records WHERE name = ?", (_key(case),))
             database.execute("DELETE FROM pieces WHERE name = ?", (_key(case),))
 
-    def has_piece(self, kind: str, case: str) -> bool:
-        return bool(self._ask("SELECT 1 FROM pieces WHERE kind = ? AND name = ?", kind, _key(case)).fetchone())
+    def piece(self, kind: str, case: str) -> bytes | None:
+        return next(self._ask("SELECT content FROM pieces WHERE kind = ? AND name = ?", kind, _key(case)), [None])[0]
 
     def pieces(self, kind: str) -> Iterator[tuple[str, bytes]]:
         """Each case's piece of one kind, in the order of their names."""

@@ -19,13 +19,14 @@ from anatomark.io.labels import write_labels
 from anatomark.io.landmarks import table, write_landmarks
 from anatomark.io.meshes import write_mesh
 from anatomark.io.tables import write_table
+from anatomark.results.flags import FLAGS, case_flags
 from anatomark.runtime.errors import AnatomarkError
 
 if TYPE_CHECKING:
     from anatomark.model.prediction import Prediction
 
 FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "candidates")
-TABLES = ("landmarks.csv", "structures.csv")
+TABLES = ("landmarks.csv", "structures.csv", FLAGS)
 CANDIDATE_HEADER = ("landmark", "rank", "x_lps_mm", "y_lps_mm", "z_lps_mm", "likelihood")
 
 _SHEAR = 1e-4  # cosine between two axes, beyond which ITK will not take a NIfTI file's sform
@@ -120,24 +121,29 @@ def _write_structures(prediction: "Prediction", folder: Path, stem: str, formats
 
 
 def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
-    rows = zip(table.table_rows(prediction.landmarks), prediction.probabilities, prediction.radii, strict=True)
+    (folder / FLAGS).write_bytes(case_flags(case, prediction.doubts, prediction.corrected))
+    points = prediction.landmarks
+    rows = zip(points.names, table.table_rows(points), prediction.probabilities, prediction.radii, strict=True)
     write_table(
         folder / "landmarks.csv",
-        ("case", *table.HEADER, "probability", "radius_mm"),
-        ([case, *row, *map(_short, figures)] for row, *figures in rows),
+        ("case", *table.HEADER, "probability", "radius_mm", "corrected"),
+        ([case, *row, *map(_short, figures), name in prediction.corrected_landmarks] for name, row, *figures in rows),
     )
     modes = [
         f"mode_{n + 1}" for n in range(max((len(s.coefficients) for s in prediction.structures.values()), default=0))
     ]
     write_table(
         folder / "structures.csv",
-        ("case", "structure", "label", "found", "cut", "quality", "volume_mm3", "area_mm2", *modes, "review"),
+        (
+            *("case", "structure", "label", "found", "cut", "quality", "volume_mm3", "area_mm2", *modes),
+            *("review", "corresponds", "corrected"),
+        ),
         (
             [
                 *(case, name, found.label, found.found, found.cut),
                 *map(_short, (found.quality, found.volume, found.area)),
                 *(_short(value) for value, _ in zip_longest(found.coefficients, modes, fillvalue=np.nan)),
-                "; ".join(prediction.doubts),
+                *("; ".join(prediction.doubts), found.corresponds, found.corrected),
             ]
             for name, found in prediction.structures.items()
         ),

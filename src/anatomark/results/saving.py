@@ -9,6 +9,7 @@ from anatomark.io.atomic import safe_name
 from anatomark.results.folder import open_results
 from anatomark.results.manifest import Record
 from anatomark.results.rendering import check_formats, render
+from anatomark.results.review import read_review
 from anatomark.runtime.errors import AnatomarkError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _PATIENCE = 60.0  # seconds, so that threads and processes can save into one fol
 def save_prediction(prediction: "Prediction", path: Path, case: str, formats: Collection[str], overwrite: bool) -> None:
     formats = [formats] if isinstance(formats, str) else sorted(formats)
     check_formats(formats)
+    review = read_review(path)
     rendered = render(prediction, case, safe_name(case), formats)
     with open_results(path, prediction.model, overwrite=overwrite, patience=_PATIENCE) as folder:
         folder.clear_other_models({case})
@@ -31,6 +33,6 @@ def save_prediction(prediction: "Prediction", path: Path, case: str, formats: Co
         elif earlier and not overwrite:
             folder.notes += [f"{path / name} has been corrected, and is kept" for name in folder.corrected(earlier)]
         folder.add(Record(case, safe_name(case), prediction.model, rendered.scan, "", "", formats, {}), rendered)
-        folder.write_tables()
+        folder.write_tables({}, review)
     for note in folder.notes:
         warnings.warn(note, stacklevel=3)

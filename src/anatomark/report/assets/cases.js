@@ -1,91 +1,114 @@
-// The prediction report's viewer. A case's data stays unparsed text until its row is chosen.
+// The prediction report's list of cases, and its keys. A case's pictures are read only when its row is chosen.
 
-const MOST_DOUBTS_SHOWN = 4;
+// Each file of pictures is one call of this.
+function receivePictures(pictures) {
+  document.currentScript.pictures = pictures;
+}
 
-class CaseViewer {
-  constructor(node, faces) {
-    Object.assign(this, { node, faces: faces.map(unpackNumbers), subject: null, pose: undefined });
+async function loadPictures(source) {
+  if (typeof source !== "string") return source;
+  const script = document.head.appendChild(html("script", { src: source }));
+  await new Promise((done) => (script.onload = script.onerror = done));
+  script.remove();
+  return script.pictures;
+}
+
+class CaseList {
+  constructor(table, { cases, decisions }) {
+    Object.assign(this, { table, cases, rows: [...table.tBodies[0].rows], decisions: new Decisions(cases, decisions) });
+    this.viewer = new CaseViewer(byId("viewer"));
+    const button = (decision, text) =>
+      html("button", { class: decision, click: () => this.decide(this.decisions.of(this.current) === decision ? "" : decision) },
+        text, " ", html("kbd", {}, text[0]));
+    this.buttons = byId("save") ? [button("accepted", "Accept"), button("rejected", "Reject")] : [];
+    this.controls = html("span", { class: "decide" }, this.buttons);
+    table.addEventListener("choose", ({ target }) => this.open(target));
+    byId("filter").addEventListener("input", () => this.filter());
+    byId("filter").addEventListener("keydown", (event) => {
+      if (!["ArrowDown", "Enter"].includes(event.key)) return;
+      event.preventDefault();
+      table.querySelector(".chosen:not([hidden])")?.focus();
+    });
+    byId("save")?.addEventListener("click", () => this.decisions.save());
+    document.addEventListener("keydown", (event) => this.key(event));
+    addEventListener("storage", () => {
+      this.decisions.read();
+      this.showDecisions(this.rows);
+    });
+    this.showDecisions(this.rows);
+    if (this.rows.length) choose(this.rows[0]);
+    else this.viewer.node.append(html("p", {}, "No scan was predicted."));
   }
 
-  show(panel) {
-    const marks = panel.landmarks.filter((landmark) => landmark.position);
-    const parts = panel.structures.flatMap(({ mesh }, n) => {
-      const own = channels(colour(n));
-      return mesh ? [{ vertices: unpackValues(mesh.vertices), faces: this.faces[mesh.faces], tint: () => own }] : [];
-    });
-    const solid = new SurfaceView(parts, marks, this.pose);
-    const views = html("div", { class: "views four" }, solid.node);
-    this.pose = solid.pose;
+  caseOf(row) {
+    return this.cases[row.dataset.case];
+  }
 
-    // What is looked at stays the same from case to case, so that one landmark can be checked in all of them.
-    const row = (subject, pictures, cells, landmark) => html("tr", {
-      tabindex: -1,
-      "data-subject": subject,
-      choose: () => {
-        this.subject = subject;
-        for (const mark of marks) mark.chosen = mark === landmark;
-        for (const old of views.querySelectorAll(".view:not(.solid)")) old.remove();
-        views.prepend(...drawViews(pictures ?? panel.overview, marks));
-        solid.redraw();
-      },
-    }, cells);
-    const cell = (...content) => html("td", {}, content);
-    const number = (text) => html("td", { class: "number" }, text);
-    const titles = (first, ...others) =>
-      html("thead", {}, html("tr", {}, html("th", {}, first), others.map((t) => html("th", { class: "number" }, t))));
-    const tag = (text) => html("span", { class: "tag" }, text);
-    const structures = panel.structures.map(({ name, views: pictures, mesh, cut, quality, volume, area }, n) =>
-      row(`structure ${name}`, pictures, [
-        html("td", { title: mesh ? `Area ${figure(area)} mm²` : "" },
-          swatch(n), name, " ", mesh ? cut && tag("cut off") : tag("not found")),
-        number(figure(quality)), number(figure(volume)),
-      ]));
-    const landmarks = panel.landmarks.map((landmark) => {
-      const { name, position, probability, radius, reach } = landmark;
-      const pictures = position && closeUpViews(panel.closeUps, marks.indexOf(landmark), marks.length, position, reach);
-      return row(`landmark ${name}`, pictures, [
-        cell(name, " ", !position && tag("missing")), number(probability?.toFixed(2)), number(figure(radius, 2)),
-      ], landmark);
-    });
-    const whole = row("scan", null, html("td", { colspan: 3 }, "Whole scan"));
-    const table = html("table", { class: "choosable", id: "subjects" },
-      html("tbody", {}, whole),
-      structures.length > 0 && [titles("Structure", "Quality", "Volume mm³"), html("tbody", {}, structures)],
-      landmarks.length > 0 && [titles("Landmark", "Chance", "Radius mm"), html("tbody", {}, landmarks)]);
-    const legend = [
-      structures.length > 0 && "Quality estimates the Dice. ",
-      landmarks.length > 0 && "A circle holds the true position nine times in ten. ",
-      "Choose a row to look at it.",
-    ];
-    const more = panel.doubts.length - MOST_DOUBTS_SHOWN;
-    this.node.replaceChildren(
-      html("div", { class: "title" },
-        html("h2", {}, panel.case),
-        html("span", { class: "quiet" },
-          `${panel.shape.join(" × ")} voxels of ${panel.spacing.map((step) => figure(step)).join(" × ")} mm`)),
-      html("div", { class: "case" }, views, html("div", { class: "details" },
-        panel.doubts.length > 0 && html("ul", { class: "notice", title: panel.doubts.join("\n") },
-          panel.doubts.slice(0, MOST_DOUBTS_SHOWN).map((doubt) => html("li", {}, doubt)),
-          more > 0 && html("li", {}, `and ${more} more`)),
-        html("div", { class: "scroll" }, table),
-        html("p", { class: "quiet" }, legend))));
-    choose([...structures, ...landmarks].find((each) => each.dataset.subject === this.subject) ?? whole);
+  open(row) {
+    const each = this.current = this.caseOf(row);
+    this.row = row;
+    this.showDecisions([]);
+    this.viewer.show(each, this.controls, () => loadPictures(each.pictures));
+  }
+
+  key(event) {
+    const { target, key } = event, viewer = this.viewer;
+    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || target.matches("#filter")) return;
+    if (key.startsWith("Arrow") && target.matches("input[type=range], select")) return;
+    const action = {
+      arrowdown: () => this.row && chooseNext(this.row, 1),
+      arrowup: () => this.row && chooseNext(this.row, -1),
+      arrowright: () => viewer.planes?.step(1),
+      arrowleft: () => viewer.planes?.step(-1),
+      a: () => event.repeat || this.decide("accepted"),
+      r: () => event.repeat || this.decide("rejected"),
+      u: () => this.decide(""),
+      c: () => viewer.change({ contours: !viewer.look.contours }),
+      n: () => viewer.change({ channel: viewer.look.channel + 1 }),
+      f: () => viewer.enlarge(),
+      "/": () => byId("filter").focus(),
+    }[key.toLowerCase()];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+
+  decide(decision) {
+    // While a case loads, the pictures are still those of the one before.
+    if (!this.row || !this.buttons.length || this.viewer.node.ariaBusy === "true") return;
+    this.decisions.make(this.current, decision);
+    this.showDecisions([this.row]);
+    if (decision) chooseNext(this.row, 1);
+  }
+
+  showDecisions(rows) {
+    for (const row of rows) {
+      const each = this.caseOf(row), decision = this.decisions.of(each), cell = row.cells[1];
+      const status = decision || (each.reasons.length ? "check" : each.corrected ? "corrected" : "no flag");
+      cell.replaceChildren(tag(status, { accepted: "good", corrected: "good", rejected: "wrong", check: "warn" }[status]));
+      cell.dataset.value = ["", "rejected", "accepted"].indexOf(decision) * this.cases.length + Number(row.dataset.case);
+    }
+    if (!this.buttons.length) return;
+    for (const button of this.buttons) button.ariaPressed = Boolean(this.current) && this.decisions.of(this.current) === button.className;
+    const count = (decision) => this.cases.filter((each) => this.decisions.of(each) === decision).length.toLocaleString("en");
+    byId("decided").textContent = `${count("accepted")} accepted · ${count("rejected")} rejected` +
+      (this.decisions.lasts ? "" : " · this browser forgets them, so save before you leave");
+  }
+
+  filter() {
+    const tidy = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
+    const wanted = tidy(byId("filter").value), matches = (texts) => texts.some((text) => tidy(text).includes(wanted));
+    for (const row of this.rows) {
+      const each = this.caseOf(row), { name, reasons, corrected } = each;
+      const states = [row.cells[1].textContent, corrected ? "corrected" : "", this.decisions.of(each) ? "" : "undecided"];
+      row.hidden = !matches([name, ...states, ...reasons.map((reason) => reason.text)]);
+    }
+    const failures = [...document.querySelectorAll(".failures li")];
+    for (const failure of failures) failure.hidden = !matches([failure.textContent, "failed"]);
+    const first = this.table.querySelector("tbody tr:not([hidden])");
+    byId("unmatched").hidden = !wanted || Boolean(first) || failures.some((failure) => !failure.hidden);
+    if (first && this.row.hidden) choose(first);
   }
 }
 
-document.addEventListener("DOMContentLoaded", () => {
-  const cases = document.getElementById("cases");
-  if (!cases) return;
-  const viewer = new CaseViewer(document.getElementById("viewer"), readJson(document.getElementById("faces")));
-  const rows = [...cases.tBodies[0].rows];
-  cases.addEventListener("choose", ({ target }) => {
-    const data = document.getElementById(`panel-${target.dataset.panel}`);
-    if (data) viewer.show(readJson(data));
-    else viewer.node.replaceChildren(html("p", {}, "To keep this page small, only the more doubtful cases have pictures."));
-  });
-  document.getElementById("filter").addEventListener("input", ({ target }) => {
-    for (const row of rows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(target.value.toLowerCase());
-  });
-  if (rows.length) choose(rows[0]);
-  else viewer.node.append(html("p", {}, "No scan was predicted."));
-});
+document.addEventListener("DOMContentLoaded", () => byId("cases") && new CaseList(byId("cases"), readJson(byId("data"))));

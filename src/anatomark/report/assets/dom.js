@@ -1,10 +1,14 @@
 "use strict";
 // Building elements. Text only ever goes in as text nodes, so names cannot become markup.
 
+const byId = (id) => document.getElementById(id);
 const readJson = (node) => JSON.parse(node.textContent);
-const COLOURS = readJson(document.getElementById("colours"));
+const COLOURS = readJson(byId("colours"));
 const colour = (index) => COLOURS[index % COLOURS.length];
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+const cross = (a, b) => [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
+const minus = (a, b) => a.map((value, x) => value - b[x]);
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -19,6 +23,7 @@ const html = (tag, attributes = {}, ...children) => fill(document.createElement(
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const swatch = (index) => html("i", { class: "swatch", style: `background:${colour(index)}` });
+const tag = (text, kind = "") => html("span", { class: `tag ${kind}` }, text);
 
 function figure(value, digits = 3) {
   if (value === null) return "";

@@ -10,7 +10,7 @@ const FIGURES = {
     const mean = unpackValues(mesh.vertices), moves = modes.map(unpackValues), own = channels(colour(index));
     const part = { vertices: mean.slice(), faces: unpackNumbers(mesh.faces), tint: () => own };
     const view = new SurfaceView([part]);
-    view.reach *= 1.1;
+    view.reach = view.all.reach *= 1.2;
     const update = () => {
       part.vertices.set(mean);
       sliders.forEach((slider, m) => {
@@ -35,16 +35,17 @@ const FIGURES = {
   },
 
   // A surface coloured by a value in mm at each vertex; -1 marks one without a value.
-  painted({ mesh, values, top }) {
+  painted({ mesh, values, top, largest }) {
     const stops = RAMP.map(channels);
     const tints = Array.from(unpackValues(values), (value) => {
       if (value < -0.5) return [150, 150, 150];
       const place = Math.min(Math.max(value / top, 0), 0.9999) * (stops.length - 1), n = Math.floor(place);
       return stops[n].map((channel, x) => channel + (place - n) * (stops[n + 1][x] - channel));
     });
-    const part = { vertices: unpackValues(mesh.vertices), faces: unpackNumbers(mesh.faces), tint: (n) => tints[n] };
+    const part = { ...unpackMesh(mesh), tint: (n) => tints[n] };
     return html("div", {}, new SurfaceView([part]).node, html("div", { class: "ramp" },
-      "0", html("i", { style: `background:linear-gradient(90deg,${RAMP})` }), `${figure(top, 2)} mm`));
+      "0", html("i", { style: `background:linear-gradient(90deg,${RAMP})` }),
+      largest > top ? `≥ ${figure(top, 2)} mm (up to ${figure(largest, 2)})` : `${figure(top, 2)} mm`));
   },
 };
 

@@ -1,6 +1,7 @@
 // Tables that sort by any column, and whose rows can be chosen by mouse or arrow keys.
 
 const NATURAL = new Intl.Collator("en", { numeric: true });
+const TITLES_HEIGHT = 48; // pixels, which stay at the top of a table that scrolls
 
 function sortBy(title) {
   const body = title.closest("table").tBodies[0];
@@ -16,6 +17,7 @@ function sortBy(title) {
     return Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) || 0; // empty cells stay last
   });
   for (const { row } of keyed) body.append(row);
+  body.querySelectorAll(".chosen:not([hidden])").forEach(reveal);
 }
 
 function choose(row) {
@@ -24,7 +26,22 @@ function choose(row) {
   before?.setAttribute("tabindex", -1);
   row.classList.add("chosen");
   row.tabIndex = 0;
+  reveal(row);
   row.dispatchEvent(new Event("choose", { bubbles: true }));
+}
+
+// Scrolls the row's own table, and never the page or the notebook around it.
+function reveal(row) {
+  const frame = row.closest(".scroll"), outer = frame.getBoundingClientRect(), own = row.getBoundingClientRect();
+  frame.scrollTop += Math.max(own.bottom - outer.bottom, 0) + Math.min(own.top - outer.top - TITLES_HEIGHT, 0);
+}
+
+function chooseNext(row, way) {
+  const rows = [...row.closest("table").querySelectorAll("tbody tr:not([hidden])")];
+  const next = rows[rows.indexOf(row) + way];
+  if (!next) return;
+  choose(next);
+  next.focus({ preventScroll: true });
 }
 
 document.addEventListener("click", ({ target }) => {
@@ -36,14 +53,8 @@ document.addEventListener("click", ({ target }) => {
 
 document.addEventListener("keydown", (event) => {
   const way = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  const row = event.target.closest(".choosable tbody tr") ??
-    (event.target === document.body && document.querySelector("#cases .chosen"));
+  const row = event.target.closest(".choosable tbody tr");
   if (!way || !row) return;
   event.preventDefault();
-  const rows = [...row.closest("table").querySelectorAll("tbody tr:not([hidden])")];
-  const next = rows[rows.indexOf(row) + way];
-  if (next) {
-    choose(next);
-    next.focus();
-  }
+  chooseNext(row, way);
 });
