@@ -69,7 +69,10 @@ def test_writes_the_layout_and_every_export_with_the_models_own_result(predict, 
     for name in ("meshes/a/small lobe.ply", "exports/stl/a/small lobe.stl", "exports/vtk/a/small lobe.vtk"):
         assert read_mesh(out / name).volume == pytest.approx(wanted.meshes["small lobe"].volume, rel=1e-4)
     points = rows(out / "landmarks.csv")
-    assert ",".join(points[0]) == "case,landmark,status,x_lps_mm,y_lps_mm,z_lps_mm,probability,radius_mm"
+    assert (
+        ",".join(points[0])
+        == "case,landmark,status,x_lps_mm,y_lps_mm,z_lps_mm,probability,radius_mm,corrected,decision"
+    )
     assert [(row["status"], row["x_lps_mm"]) for row in points if row["landmark"] == "bead"] == [("missing", "")]
     structure = rows(out / "structures.csv")[1]
     assert float(structure["volume_mm3"]) == pytest.approx((wanted.labels.array == 2).sum() * 27)
@@ -239,7 +242,7 @@ def test_a_stopped_run_leaves_no_worker_and_goes_on(number, predict, model_path,
     assert "Traceback" not in message and ("interrupted" in message) == (number == signal.SIGINT)
     result = predict(cohort)
     assert (result.code, result.err) == (0, "") and "done before" in result.out
-    assert len(cases(out)) == 8 and len(contents(out)) == 8 * 4 + 3
+    assert len(cases(out)) == 8 and len(contents(out)) == 8 * 5 + 4
 
 
 def test_saving_from_python_writes_what_the_command_does(predict, scan, out, model_path, tmp_path):
@@ -248,7 +251,7 @@ def test_saving_from_python_writes_what_the_command_does(predict, scan, out, mod
     model = anatomark.load(model_path)
     prediction = model.predict(path)
     prediction.save(saved, "a")
-    assert contents(saved) == {name: data for name, data in contents(out).items() if name != "report.html"}
+    assert contents(saved) == {name: data for name, data in contents(out).items() if not name.startswith("report")}
     corrected = correct(saved / "landmarks/a.mrk.json")
     with pytest.warns(UserWarning, match="corrected"):
         prediction.save(saved, "a")

@@ -25,20 +25,23 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a file. The test fails if the page logs anything, throws, or asks for anything but itself."""
-    context, faults = browser.new_context(viewport={"width": 1300, "height": 800}, offline=True), []
+    """Opens a file. The test fails if the page logs anything, throws, or asks for anything outside its folder."""
+    context, faults = browser.new_context(viewport={"width": 1280, "height": 800}, offline=True), []
+
+    context.set_default_timeout(20_000)
 
     def open_page(path):
         page = context.new_page()
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("request", lambda r: r.url == path.as_uri() or r.url.startswith("data:") or faults.append(r.url))
+        page.on("request", lambda r: r.url.startswith((path.parent.as_uri(), "data:")) or faults.append(r.url))
         page.goto(path.as_uri())
         return page
 
+    open_page.expected = []
     yield open_page
     context.close()
-    assert faults == []
+    assert [fault for fault in faults if not any(text in fault for text in open_page.expected)] == []
 
 
 @pytest.fixture(scope="session")

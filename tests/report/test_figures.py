@@ -5,12 +5,12 @@ import io
 import re
 import tracemalloc
 from dataclasses import replace
-from itertools import permutations
 
 import numpy as np
 import pytest
-import trimesh
+from ball_scans import BALL, ball_prediction, ball_scan, sphere, storage_orders
 from PIL import Image
+from result_files import contents
 from scipy.spatial.transform import Rotation
 
 from anatomark import report
@@ -20,34 +20,16 @@ from anatomark.report.appearance import _appearance, _middles, _planes
 from anatomark.report.charts import HEIGHT, WIDTH, cumulative_chart
 from anatomark.report.error_map import error_map, vertex_errors
 from anatomark.report.pictures import window
-from anatomark.report.slices import Outlines, close_ups, orthogonal_views
-from anatomark.report.surfaces import pack_mesh, unpack_mesh
+from anatomark.report.slices import Outlines, orthogonal_views
+from anatomark.report.stacks import GreyScale
+from anatomark.report.surfaces import pack_mesh
 from anatomark.report.suspects import suspects
 
-BALL = np.array([9.0, -6.0, 12.0])  # left, anterior and superior
 ON_SCREEN = [(9, -6), (9, -12), (-6, -12)]  # right and down in the axial, coronal and sagittal view
 
 
 def pixels(url):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))
-
-
-def sphere(radius=1.0, subdivisions=3):
-    mesh = trimesh.creation.icosphere(subdivisions, radius)
-    return Mesh(mesh.vertices, mesh.faces)
-
-
-def ball_scan(axes, radius=7):
-    shape = np.ceil(50 / np.linalg.norm(axes, axis=0))
-    grid = Grid.from_axes(tuple(shape), axes, -axes @ (shape - 1) / 2)
-    inside = (np.linalg.norm(grid.points() - BALL, axis=1) < radius).reshape(grid.shape)
-    return Volume(inside * np.int16(100), grid), LabelMap(inside * np.uint8(3), grid)
-
-
-def storage_orders():
-    rng = np.random.default_rng(0)
-    flipped = [np.eye(3)[:, order] * rng.choice([-1, 1], 3) for order in permutations(range(3))]
-    return [turn * [0.7, 0.9, 1.3] for turn in (*flipped, *Rotation.random(3, random_state=1).as_matrix())]
 
 
 @pytest.mark.parametrize("axes", storage_orders())
@@ -65,22 +47,12 @@ def test_pictures_and_contours_are_anatomical_and_true_to_scale(axes):
             assert np.ptp(points, axis=0) == pytest.approx([14, 14], abs=1.3 + views["step"])  # a voxel and a pixel
 
 
-def test_close_ups_are_centred_on_their_landmark():
-    image, _ = ball_scan(storage_orders()[-1])
-    tiles = np.hsplit(pixels(close_ups(image, (BALL - [2, 3, 4])[None], np.array([16.0]))), 3)
-    for tile, expected in zip(tiles, [(2, 3), (2, -4), (3, -4)], strict=True):
-        assert (np.argwhere(tile > 128).mean(axis=0)[::-1] + 0.5) * 32 / len(tile) - 16 == pytest.approx(
-            expected, abs=0.5
-        )
-
-
 @pytest.mark.parametrize("dtype", ["f2", ">i2", "u8", "?", "f8"])
 def test_any_kind_of_voxel_gives_the_same_picture(dtype):
     image, _ = ball_scan(np.eye(3) * 2)
-    shown = [
-        pixels(close_ups(Volume(image.array.astype(kind), image.grid), BALL[None], np.array([16.0]))).astype(int)
-        for kind in (dtype, "f4")
-    ]
+    scans = [ball_prediction(np.eye(3) * 2, image=Volume(image.array.astype(k), image.grid)) for k in (dtype, "f4")]
+    shown = [pixels(report.case_panel(each, "")["pictures"]["stacks"][0]["sheets"][0]).astype(int) for each in scans]
+    assert np.ptp(shown[0]) > 200
     assert np.abs(shown[0] - shown[1]).mean() < 1
 
 
@@ -90,15 +62,21 @@ def test_an_organ_keeps_its_contrast_beside_air_and_bone():
     assert -250 < low < 40 and 160 < high < 450
 
 
-def test_a_panel_does_not_copy_the_scan(predictions):
-    first = next(iter(predictions.values()))
-    old = first.image.grid
-    grid = Grid.from_axes((512, 512, 512), old.axes * old.shape / 512, old.corners[0])
-    huge = replace(
-        first,
-        image=Volume(np.broadcast_to(np.arange(512, dtype=np.int16), grid.shape), grid),
-        labels=LabelMap(np.broadcast_to(np.uint8(1), grid.shape), grid),
-    )
+def test_the_grey_scale_keeps_an_organs_detail_and_reaches_air_and_bone():
+    organ = np.random.default_rng(0).normal(100, 15, 1000)
+    scale = GreyScale.of(np.r_[np.full(3000, -1000.0), organ, np.full(200, 1200.0)], organ)
+    values, levels = np.arange(-1000, 1201, dtype=np.int16).reshape(-1, 1, 1), np.empty((2201, 1, 1), np.uint8)
+    scale.write(values, levels)
+    errors = np.abs(np.interp(levels, scale.levels, scale.values) - values)
+    assert errors[np.abs(values - 100) < 100].max() < 1.5 and errors.max() < 20
+
+
+def test_a_panel_does_not_copy_the_scan():
+    grid = Grid.from_axes((512, 512, 512), np.eye(3), np.zeros(3))
+    labels = np.zeros(grid.shape, np.uint8, order="F")
+    labels[100:200, 100:200, 100:200] = 3
+    image = Volume(np.broadcast_to(np.arange(512, dtype=np.int16), grid.shape), grid)
+    huge = ball_prediction(image=image, labels=LabelMap(labels, grid))
     tracemalloc.start()
     report.case_panel(huge, "huge")
     peak = tracemalloc.get_traced_memory()[1]
@@ -106,22 +84,25 @@ def test_a_panel_does_not_copy_the_scan(predictions):
     assert peak < 512**3 / 8
 
 
-def test_a_batch_stores_faces_once_and_a_failed_write_keeps_the_old_report(predictions, tmp_path):
-    panels = [report.case_panel(prediction, name) for name, prediction in predictions.items()]
-    report.write_prediction_report(tmp_path, panels, {})
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert page.count(panels[0]["structures"][0]["mesh"]["faces"]) == 1
+def test_a_report_keeps_only_its_own_pictures_and_a_failed_write_keeps_the_old_one(tmp_path):
+    first, second = (report.case_panel(ball_prediction(np.eye(3) * step), "a") for step in (3, 4))
+    report.write_prediction_report(tmp_path, [first], {})
+    (tmp_path / "report-pictures/mine.js").touch()
+    before = contents(tmp_path)
     with pytest.raises(KeyError):
-        report.write_prediction_report(
-            tmp_path, [*panels, {**panels[0], "structures": [{"quality": 1, "volume": 1}]}], {}
-        )
-    assert [path.read_text(encoding="utf-8") for path in tmp_path.iterdir()] == [page]
+        report.write_prediction_report(tmp_path, [first, {"pictures": ""}], {})
+    assert contents(tmp_path) == before
+    report.write_prediction_report(tmp_path, [second], {})
+    assert contents(tmp_path).keys() & before.keys() == {"report.html", "report-pictures/mine.js"}
 
 
 def test_a_thinned_mesh_keeps_its_shape_and_its_correspondence():
     ball = sphere(20, 4)
     packed, other = pack_mesh(ball, 1000), pack_mesh(ball.moved(ball.vertices * [3, 1, 1]), 1000)
-    thin = unpack_mesh(packed)
+    points, faces = (
+        np.frombuffer(base64.b64decode(text), "<u2") for text in (packed["vertices"]["data"], packed["faces"])
+    )
+    thin = Mesh(points.reshape(-1, 3) * packed["vertices"]["step"] + packed["vertices"]["low"], faces.reshape(-1, 3))
     assert 200 < len(thin.vertices) <= 1000
     assert packed["faces"] == other["faces"]
     assert np.linalg.norm(thin.vertices, axis=1) == pytest.approx(20, abs=0.002)

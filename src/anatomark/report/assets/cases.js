@@ -92,7 +92,7 @@ class CaseList {
     for (const button of this.buttons) button.ariaPressed = Boolean(this.current) && this.decisions.of(this.current) === button.className;
     const count = (decision) => this.cases.filter((each) => this.decisions.of(each) === decision).length.toLocaleString("en");
     byId("decided").textContent = `${count("accepted")} accepted · ${count("rejected")} rejected` +
-      (this.decisions.lasts ? "" : " · this browser forgets them, so save before you leave");
+      (this.decisions.lasts ? "" : " · this browser may forget them, so save before you leave");
   }
 
   filter() {

@@ -16,21 +16,21 @@ class Decisions {
     return `${each.pictures} ${this.filed.get(each.cell) ?? ""}`;
   }
 
+  // The tab's own history has them too, for a browser that denies or loses the storage of a page on disk.
   read() {
-    this.store(() => {
-      for (const each of this.cases) {
-        const kept = JSON.parse(localStorage.getItem(this.key(each)));
-        if (kept?.basis === this.basis(each)) this.made.set(each.cell, kept.decision);
-        else if (kept) localStorage.removeItem(this.key(each));
-      }
-    });
+    for (const each of this.cases) {
+      const stored = this.store(() => JSON.parse(localStorage.getItem(this.key(each))));
+      const kept = stored ?? history.state?.[each.cell];
+      if (kept?.basis === this.basis(each)) this.made.set(each.cell, kept.decision);
+      else if (stored) this.store(() => localStorage.removeItem(this.key(each)));
+    }
   }
 
   store(action) {
     try {
-      action();
+      return action();
     } catch {
-      this.lasts = false; // the browser's storage is switched off, or full
+      this.lasts = false;
     }
   }
 
@@ -40,7 +40,9 @@ class Decisions {
 
   make(each, decision) {
     this.made.set(each.cell, decision);
-    this.store(() => localStorage.setItem(this.key(each), JSON.stringify({ decision, basis: this.basis(each) })));
+    const entry = { decision, basis: this.basis(each) };
+    this.store(() => localStorage.setItem(this.key(each), JSON.stringify(entry)));
+    this.store(() => history.replaceState({ ...history.state, [each.cell]: entry }, ""));
   }
 
   save() {

@@ -43,13 +43,13 @@ class Planes {
     this.activate(look.plane);
   }
 
-  // Pixels and slices lie on the voxels of the view's own stack. Coarser stacks fill what lies beyond it.
+  // Pixels and slices lie on the voxels of the finest stack. Coarser stacks fill what lies beyond it.
   // The contour of the `structure` with this number lies on top.
   show({ corners: [low, high], centre, stack }, structure) {
     this.structure = structure;
     const { found, whole } = this.pictures;
     this.layers = [...new Set([stack, found?.stack ?? stack, whole.stack])].map((n) => this.stacks[n]);
-    if (stack === whole.stack && found) this.layers.unshift(this.stacks[found.stack]);
+    this.layers.sort((a, b) => Math.hypot(...a.steps) - Math.hypot(...b.steps));
     const { origin, steps } = this.layers[0];
     this.side = Math.max(...minus(high, low));
     this.middle = low.map((value, x) => (value + high[x]) / 2);
