@@ -1,6 +1,7 @@
 """Making tens of scans look like thousands."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -15,11 +16,26 @@ Example = TypeVar("Example")
 
 _CASES_A_POOL = 24
 _NOISE = np.random.default_rng(0).standard_normal(1 << 15, np.float32)
-_WAVES = 8
-_WARP = 0.15  # typical strain
-_SLIP = 0.25  # of a step
-_SPLICED = 0.6  # of the samples
-_CONTRAST = (0.12, 0.55, 0.02, 0.025, 1.0)  # standard deviations of the log gain, log bend, offset, noise and twist
+
+
+@dataclass(frozen=True)
+class Strengths:
+    """How far each effect of an `Augmentation` goes. Spreads are standard deviations, on intensities from 0 to 1."""
+
+    blur_chance: float = 0.12  # of sampling at two voxels, as if from thick slices
+    warp_waves: int = 8  # enough for a smooth field with no favoured direction
+    warp_strain: float = 0.15  # typical; about how much organs differ in form
+    slip: float = 0.25  # of a step, between coarse scales and the finest
+    spliced: float = 0.6  # the share of samples that are partly another's
+    log_gain_spread: float = 0.12  # scanners and contrast agents change brightness
+    log_bend_spread: float = 0.55  # and the contrast of dark against bright tissue
+    offset_spread: float = 0.02  # the level of the background
+    noise_spread: float = 0.025  # dose and coil
+    twist_spread: float = 1.0  # an S-shaped curve, which changes the contrast of middle intensities
+
+    @property
+    def contrast_spreads(self) -> tuple[float, ...]:
+        return self.log_gain_spread, self.log_bend_spread, self.offset_spread, self.noise_spread, self.twist_spread
 
 
 class Augmentation:
@@ -30,10 +46,18 @@ class Augmentation:
     """
 
     def __init__(
-        self, rng: np.random.Generator, scan: Scan, size: float, *, crop: float, keep: float = 0.3, splice: bool = True
+        self,
+        rng: np.random.Generator,
+        scan: Scan,
+        size: float,
+        *,
+        crop: float,
+        keep: float = 0.3,
+        splice: bool = True,
+        strengths: Strengths = Strengths(),
     ) -> None:
-        self.rng, self._splices = rng, splice
-        self.blur = 2 * scan.voxel if rng.random() < 0.12 else 0.0
+        self.rng, self._splices, self._strengths, waves = rng, splice, strengths, strengths.warp_waves
+        self.blur = 2 * scan.voxel if rng.random() < strengths.blur_chance else 0.0
         self.view = np.array([[0.0] * 3, [1.0] * 3])
         if rng.random() < crop:
             length = rng.uniform(keep, 1)
@@ -41,10 +65,10 @@ class Augmentation:
             self.view[:, rng.choice(3, p=[0.6, 0.2, 0.2])] = start, start + length
         bounds = np.maximum(np.round(self.view * scan.grid.shape).astype(int), [[0], [1]])
         self.grid = scan.grid.cropped(tuple(slice(min(a, b - 1), b) for a, b in bounds.T))
-        frequencies = rng.uniform(1, 3, _WAVES) / size
-        self._waves = unit(rng.standard_normal((_WAVES, 3))).T * frequencies
-        self._phases = rng.uniform(0, 2 * np.pi, _WAVES)
-        self._heights = rng.normal(0, _WARP / np.sqrt(_WAVES), (_WAVES, 3)) / frequencies[:, None]
+        frequencies = rng.uniform(1, 3, waves) / size
+        self._waves = unit(rng.standard_normal((waves, 3))).T * frequencies
+        self._phases = rng.uniform(0, 2 * np.pi, waves)
+        self._heights = rng.normal(0, strengths.warp_strain / np.sqrt(waves), (waves, 3)) / frequencies[:, None]
 
     def anywhere(self, count: int) -> np.ndarray:
         """(count, 3) points spread evenly over what is left of the view."""
@@ -73,20 +97,20 @@ class Augmentation:
 
     def slipped(self, centres: np.ndarray, step: float) -> np.ndarray:
         """Coarse scales slip against the finest, so that one subject's surroundings cannot be memorised."""
-        return self.rng.normal(centres, _SLIP * step) if step else centres
+        return self.rng.normal(centres, self._strengths.slip * step) if step else centres
 
     def recolour(self, features: np.ndarray, offsets: np.ndarray, quartiles: int) -> None:
         """Change the contrast of each row's samples, taken at `offsets`, and of the `quartiles` columns after them."""
         count, width = len(features), len(offsets) + quartiles
         radius = np.linalg.norm(offsets, axis=1).max()
         depths = np.where(
-            self.rng.random(count) < _SPLICED * self._splices,
+            self.rng.random(count) < self._strengths.spliced * self._splices,
             radius * self.rng.uniform(0.1, 0.6, count),
             2 * radius,
         )
         planes = unit(self.rng.standard_normal((count, 3))) / depths[:, None]
         _splice(features, np.ascontiguousarray(offsets.T, dtype=np.float32), planes.astype(np.float32))
-        curves = self.rng.normal(0, _CONTRAST, (count, 5))
+        curves = self.rng.normal(0, self._strengths.contrast_spreads, (count, 5))
         curves[:, :2] = np.exp(curves[:, :2])
         _recolour(features, width, curves.astype(np.float32), _NOISE, self.rng.integers(0, len(_NOISE) - width, count))
 
