@@ -9,7 +9,7 @@ import safetensors.numpy
 from shapes import phantoms
 from volume_files import damaged, refusal
 
-from anatomark.geometry import Landmarks
+from anatomark.geometry import Curve, Landmarks
 from anatomark.io.landmarks import write_landmarks
 from anatomark.model import file as model_file
 from anatomark.model.methods import COSTS, DETECTORS
@@ -20,6 +20,7 @@ from anatomark.runtime.registry import REGISTRY
 from anatomark.training.run import run_training
 
 QUICK = {"effort": 0.02, "vertices": 100}
+CURVES = (Curve("rim", (0,), closed=True),)
 EGG = {1: phantoms.ellipsoid(0, (30, 20, 24))}
 
 
@@ -30,7 +31,7 @@ def three_cases(tmp_path_factory):
         case = phantoms.subject(number, EGG, step=6)
         phantoms.write_case(folder, number, case.image, case.labels)
         point = Landmarks.from_dict({"egg's end": case.place(np.array([30.0, 0, 0]))})
-        write_landmarks(point, folder / f"landmarks/case_{number:02}.mrk.json")
+        write_landmarks(replace(point, curves=CURVES), folder / f"landmarks/case_{number:02}.mrk.json")
     return folder
 
 
@@ -66,6 +67,10 @@ def test_the_bytes_depend_on_the_seed_but_not_on_the_jobs(three_cases, model, pa
     assert (tmp_path / "two").read_bytes() == path.read_bytes()
     other = run_training(three_cases, jobs=1, seed=1, **QUICK).model
     assert replace(other, settings=model.settings).fingerprint != model.fingerprint
+
+
+def test_curves_are_learnt_stored_and_predicted_as_curves(path, three_cases):
+    assert load(path).predict(three_cases / "images/case_00.nii.gz").landmarks.curves == CURVES
 
 
 def test_the_file_names_no_case_or_path(path):

@@ -6,6 +6,7 @@ import pytest
 from landmark_files import assert_same, phantom, write_case
 
 from anatomark.check.dataset import check_dataset
+from anatomark.evaluation import evaluate
 from anatomark.geometry import Curve, Landmarks, Status
 from anatomark.geometry.landmarks import evenly_along
 from anatomark.io.dataset import open_dataset
@@ -102,6 +103,14 @@ def test_unnamed_curves_are_matched_by_order_and_even_ones_are_left_alone(tmp_pa
     (tmp_path / "all.tps").write_text(specimen("a", 3, 3) + specimen("b", 3, 4) + specimen("c", 3))
     with pytest.raises(AnatomarkError, match="'c', it has 1 curves"):
         convert(tmp_path / "all.tps", tmp_path / "other.csv", frame="LPS", unit="mm")
+
+
+def test_a_test_set_is_scored_at_the_predicted_points_along_its_curves(tmp_path):
+    tip = markup("Fiducial", [[0, 0, 9]], "tip")
+    save(tmp_path / "truth/landmarks/a.mrk.json", tip, markup("Curve", arc(np.linspace(0, 1, 20))))
+    save(tmp_path / "found/landmarks/a.mrk.json", tip, markup("Curve", arc(np.linspace(0, 1, 5)), "curve_1"))
+    scores = evaluate(tmp_path / "truth", tmp_path / "found").landmarks
+    assert len(scores) == 6 and max(score.error for score in scores) < 0.01
 
 
 def test_a_patch_is_never_resampled(tmp_path):

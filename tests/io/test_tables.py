@@ -26,6 +26,13 @@ def test_numbers_stay_numbers_and_text_stays_text(tmp_path):
     assert (table.header[0], table.rows) == ("=name", [(2, ["-2+3", "-1.5", "", "-4", ""])])
 
 
+@pytest.mark.parametrize(("case", "start"), [("b", b"case"), ("é", b"\xef\xbb\xbfcase")])
+def test_only_a_table_with_accents_gets_a_byte_order_mark(tmp_path, case, start):
+    write_table(tmp_path / "a.csv", ["case"], [[case]])
+    assert (tmp_path / "a.csv").read_bytes().startswith(start)
+    assert read_text(tmp_path / "a.csv").split() == ["case", case]
+
+
 def test_a_failed_write_keeps_the_old_table(tmp_path):
     def rows():
         yield [2]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from anatomark.evaluation.claims import read_candidates, read_figures
+from anatomark.evaluation.curves import with_predicted_curves
 from anatomark.evaluation.overlap import compare_labels
 from anatomark.evaluation.scores import Evaluation, LandmarkScore, StructureScore
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
@@ -42,6 +43,7 @@ def evaluate(
         truth = open_dataset(Path(truth), channel=channel, frame=frame, unit=unit, images_required=False)
     folder = Path(predicted)
     found = open_dataset(folder, frame=frame, unit=unit, images_required=False)
+    truth = with_predicted_curves(truth, found)
     pairs = _pair_cases(truth, found)
     if not pairs:
         raise AnatomarkError(

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from anatomark.runtime.errors import AnatomarkError
+from anatomark.runtime.registry import stored
 
 _FINE_STEPS = 32  # straight steps for each point, over which a spline's length is summed
 
@@ -17,6 +18,7 @@ class Status(StrEnum):
     UNANNOTATED = "unannotated"  # nobody has said where it is, or whether it is there
 
 
+@stored("curve")
 @dataclass(frozen=True)
 class Curve:
     """Semilandmarks: `indices` into the landmarks, in their order along the curve. No point is in two curves.
@@ -75,7 +77,7 @@ class Landmarks:
     @property
     def fixed(self) -> np.ndarray:
         """(n,) whether each point is on no curve or patch."""
-        return ~np.isin(np.arange(len(self)), [index for curve in self.curves for index in curve.indices])
+        return np.isin(np.arange(len(self)), off_curves(len(self), self.curves))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -113,6 +115,11 @@ class Landmarks:
             elif source.missing[given].all():
                 status[wanted] = Status.MISSING
         return replace(self, positions=positions, status=tuple(map(Status, status)))
+
+
+def off_curves(count: int, curves: Iterable[Curve]) -> list[int]:
+    """The indices of the fixed landmarks among `count` points."""
+    return sorted(set(range(count)).difference(*(curve.indices for curve in curves)))
 
 
 def evenly_along(points: np.ndarray, count: int, *, closed: bool = False) -> np.ndarray:

@@ -30,9 +30,14 @@ def read_text(path: Path) -> str:
     """The file's UTF-8 text with its own line ends. Call it inside `reading(path)`."""
     limits.check_file_size(path, limits.MAX_TEXT_BYTES)
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return decode(path.read_bytes())
     except UnicodeDecodeError:
         raise AnatomarkError("it is not UTF-8 text", "save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
+
+
+def decode(content: bytes) -> str:
+    """UTF-8, with or without a byte order mark."""
+    return content.decode("utf-8-sig")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -66,8 +71,12 @@ def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = io.StringIO()
     csv.writer(lines).writerows([_cell(value) for value in row] for row in (header, *rows))
     text = lines.getvalue()
-    # Excel reads accents rightly only after a byte order mark, which trips some scripts, so only those files get one.
-    return text if text.isascii() else "\ufeff" + text
+    return byte_order_mark([text]) + text
+
+
+def byte_order_mark(contents: Iterable[str | bytes]) -> str:
+    """What a table of these parts starts with. Excel needs the mark to read accents, but it trips some scripts."""
+    return "" if all(content.isascii() for content in contents) else "\ufeff"
 
 
 def _cell(value: object) -> str:

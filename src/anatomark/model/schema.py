@@ -32,7 +32,9 @@ SCHEMA = {
         radius_in_deviations=2.5,
     ),
     "model": Part(
-        "intensity voxel landmark_names structure_names pipeline calibration settings", review=node("review-thresholds")
+        "intensity voxel landmark_names structure_names pipeline calibration settings",
+        review=node("review-thresholds"),
+        curves=(),
     ),
     "not-found-gates": Part(recognition=0.5, in_view=0.5, chance_if_optional=0.05, share_of_usual_dice=0.75),
     "pipeline": Part("landmarks labels structures labeller tips"),
@@ -170,6 +172,7 @@ SCHEMA = {
     "whole-net": Part("network step", interior=node("structure-interior"), margin=7, place_gain=0.15),
     # Networks and values
     "conv-net": Part("layers dilations"),
+    "curve": Part("name indices closed patch"),
     "intensity": Part("knots", own_percentiles=(0.5, 98), own_headroom=1.25),
     "mesh": Part("vertices faces"),
     "network": Part("layers"),

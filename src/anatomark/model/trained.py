@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import anatomark.model.methods  # noqa: F401 (registers the parts that a file may hold)
-from anatomark.geometry import Grid, LabelMap, Landmarks, Scan, Status
+from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Scan, Status
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box
 from anatomark.io.images import as_volume, case_name
@@ -39,6 +39,7 @@ class Model:
     calibration: Calibration
     settings: dict[str, Any]
     review: Review = Review()
+    curves: tuple[Curve, ...] = ()  # of semilandmarks, by their indices into `landmark_names`
 
     @property
     def structures(self) -> dict[int, str]:
@@ -77,7 +78,7 @@ class Model:
         status = tuple(Status.PRESENT if there else Status.MISSING for there in verdict.present)
         return Prediction(
             volume,
-            Landmarks(self.landmark_names, verdict.placement.positions[: len(status)], status),
+            Landmarks(self.landmark_names, verdict.placement.positions[: len(status)], status, self.curves),
             verdict.probabilities,
             verdict.radii,
             dict(zip(self.landmark_names, verdict.placement.candidates, strict=False)),

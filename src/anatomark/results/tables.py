@@ -1,6 +1,5 @@
 """The tables of a folder of predictions, joined from each case's own rows."""
 
-import codecs
 import csv
 import io
 import json
@@ -8,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
-from anatomark.io.tables import from_text
+from anatomark.io.tables import byte_order_mark, decode, from_text
 from anatomark.results.flags import FLAGS, case_flags
 from anatomark.results.manifest import PANEL, Manifest
 from anatomark.results.review import Review
@@ -34,8 +33,8 @@ def join_table(manifest: Manifest, name: str, failures: Mapping[str, str], revie
         _merge(titles, header)
     if not titles:
         return
-    marked = any(piece.startswith(codecs.BOM_UTF8) for piece in pieces())
-    with path.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(byte_order_mark(pieces()))
         writer = csv.DictWriter(file, list(dict.fromkeys([*titles, *later, "decision"])))
         writer.writeheader()
         for row in chain.from_iterable(map(_rows, pieces())):
@@ -55,7 +54,7 @@ def add_lacking_flags(manifest: Manifest) -> None:
 
 
 def _rows(piece: bytes) -> csv.DictReader:
-    return csv.DictReader(io.StringIO(piece.decode("utf-8-sig"), newline=""))
+    return csv.DictReader(io.StringIO(decode(piece), newline=""))
 
 
 def _merge(titles: list[str], header: tuple[str, ...]) -> None:

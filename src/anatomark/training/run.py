@@ -95,7 +95,14 @@ def run_training(
     }
     names = tuple(data.structures[label] for label in pipeline.labels)
     model = Model(
-        prepared.intensity, prepared.context.voxel, data.landmark_names, names, pipeline, calibration, settings
+        prepared.intensity,
+        prepared.context.voxel,
+        data.landmark_names,
+        names,
+        pipeline,
+        calibration,
+        settings,
+        curves=data.curves,
     )
     return Training(
         model, data, prepared, trials, (*map(str, problems), *correspondence_warnings(data, prepared.annotations))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anatomark.geometry import Curve, Grid, Landmarks, Status
+from anatomark.geometry.landmarks import off_curves
 from anatomark.io import limits
 from anatomark.io.problems import called
 from anatomark.io.tables import Row, parse_numbers
@@ -98,7 +99,7 @@ class PointList:
     @property
     def fixed(self) -> list[int]:
         """The indices of the points that are on no curve."""
-        return sorted(set(range(len(self.labels))).difference(*(curve.indices for curve in self.curves)))
+        return off_curves(len(self.labels), self.curves)
 
     @classmethod
     def of(
