@@ -22,6 +22,7 @@ from anatomark.io.labels import read_labels
 from anatomark.io.landmarks import read_landmarks
 from anatomark.io.meshes import read_mesh
 from anatomark.results.folder import open_results
+from anatomark.results.sources import Source
 
 
 @pytest.fixture
@@ -223,6 +224,17 @@ def test_a_full_disk_stops_the_run_with_one_line_and_it_can_go_on(predict, scan,
     assert (result.code, result.err) == (1, f"error: {out}: no space left on device\n")
     assert sorted(contents(out)) == ["labels/a.nii.gz", "landmarks/a.mrk.json"]
     assert predict(path).code == 0 and read_mesh(out / "meshes/a/large lobe.ply").volume > 0
+
+
+def test_a_crash_in_the_first_scan_fails_only_that_scan_in_every_run(predict, scan, out, monkeypatch):
+    paths, read = [scan(0, "a.nii.gz"), scan(1, "b.nii.gz")], Source.read
+    assert predict(paths[0]).code == 0
+    os.utime(paths[0], (0, 0))  # so that it must be read again, to tell whether it has changed
+    monkeypatch.setattr(Source, "read", lambda source: os._exit(1) if source.case == "a" else read(source))
+    for _ in range(2):
+        result = predict(*paths)
+        assert result.code == 1 and f"{paths[0]}: the process working on it died" in result.err
+        assert cases(out) == ["b"]
 
 
 def test_a_second_run_is_kept_out(predict, scan, out):

@@ -67,10 +67,10 @@ class Batch:
         stems = safe_names(source.case for source in sources)
         self.folder.clear_other_models(stems)
         remove_partial_files(self.folder.path)
-        tasks = []
+        tasks, changed = [], self._changed(sources)
         for source in sources:
             try:
-                record = self._current_record(source)
+                record = self._current_record(source, source.case in changed)
                 if record is None:
                     stem = stems[source.case]
                     self.folder.refuse_strangers([f"labels/{stem}.nii.gz", f"landmarks/{stem}.mrk.json"])
@@ -98,8 +98,7 @@ class Batch:
                 self.predicted += 1
                 self.doubtful += done.doubtful
             except AnatomarkError as error:
-                named = str(error).startswith((str(source.path), str(self.folder.path)))
-                self.fail(source.case, str(error) if named else f"{source.path}: {error}")
+                self.fail(source.case, str(error.about(source.path)))
             self._count()
 
     def fail(self, case: str, message: str) -> None:
@@ -109,21 +108,29 @@ class Batch:
     def _count(self) -> None:
         self.progress(self.predicted + self.kept + len(self.failures))
 
-    def _current_record(self, source: Source) -> Record | None:
+    def _changed(self, sources: Sequence[Source]) -> set[str]:
+        """The cases whose scan is not the one in their record. Workers do the reading, since that may crash."""
+        records = ((source, self.folder.manifest.get(source.case)) for source in sources)
+        unsure = [(source, record) for source, record in records if record and not source.has_stamp_of(record)]
+        answers = self.runner.each(_is_recorded_scan, unsure, _memory_to_compare)
+        return {source.case for (source, _), same in answers if same is not True}
+
+    def _current_record(self, source: Source, changed: bool) -> Record | None:
         """The case's record, if it is of this very scan."""
         folder = self.folder
         record = folder.manifest.get(source.case)
         if record is None:
             return None
-        if source.is_scan_of(record):
+        if not changed:
             moved = replace(record, origin=source.origin, stamp=source.stamp())
             if moved != record:
                 folder.manifest.put(moved, {})
             return moved
         if not folder.overwrite and (corrected := folder.corrected(record)):
             raise AnatomarkError(
-                f"{source.path}: it has changed since {folder.path / corrected[0]} was corrected; "
-                "move that file away, or give --overwrite"
+                f"it has changed since {folder.path / corrected[0]} was corrected",
+                "move that file away, or give --overwrite",
+                file=source.path,
             )
         if aside := folder.withdraw(source.case, keep=not folder.overwrite):
             folder.notes.append(f"{source.case}: its scan has changed, so its earlier results were moved to {aside}")
@@ -140,6 +147,14 @@ class Batch:
         return described and folder.is_complete(record, self.formats)
 
 
+def _is_recorded_scan(pair: tuple[Source, Record]) -> bool:
+    return pair[0].is_scan_of(pair[1])
+
+
+def _memory_to_compare(pair: tuple[Source, Record]) -> float:
+    return pair[0].memory()
+
+
 def _predict(model: Model, formats: Collection[str], describe: Describe | None, task: Task) -> _Done | AnatomarkError:
     source = task.source
     try:
@@ -150,9 +165,9 @@ def _predict(model: Model, formats: Collection[str], describe: Describe | None, 
             described = describe(prediction, source.case) if describe else None
             return _Done(render(prediction, source.case, task.stem, formats), stamp, described, bool(prediction.doubts))
     except AnatomarkError as error:
-        return AnatomarkError(str(error))
+        return error.about(source.path)
     except MemoryError:
-        return AnatomarkError("there is not enough memory to predict it; give fewer --jobs, or crop it")
+        return AnatomarkError("there is not enough memory to predict it", "give fewer --jobs, or crop it")
     except OSError as error:  # reading reports its own, so this is a full disk, which stops the run
         raise OSError(error.errno, error.strerror, error.filename or tempfile.gettempdir()) from error
     except Exception as error:  # whatever one scan does, the others must finish

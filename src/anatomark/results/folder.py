@@ -45,8 +45,9 @@ class ResultFolder:
         others = self.manifest.of_other_models(self.model)
         if others and not self.overwrite:
             raise AnatomarkError(
-                f"{self.path}: it holds results of another model or other settings; "
-                "choose another folder, or give --overwrite"
+                "it holds results of another model or other settings",
+                "choose another folder, or give --overwrite",
+                file=self.path,
             )
         kept = {self.withdraw(case, keep=case not in replaced) for case in others} - {None}
         self.notes += [f"another model's results for other cases were moved to {folder}" for folder in kept]
@@ -92,7 +93,7 @@ class ResultFolder:
         for name in () if self.overwrite else names:
             if name not in known and (self.path / name).exists():
                 raise AnatomarkError(
-                    f"{self.path / name}: it exists already; choose another folder, or give --overwrite"
+                    "it exists already", "choose another folder, or give --overwrite", file=self.path / name
                 )
 
     def add(self, record: Record, rendered: Rendered, described: Described | None = None) -> None:
@@ -145,14 +146,16 @@ class ResultFolder:
     def _refuse_inputs(self, names: Collection[str]) -> None:
         for path in (self.path / name for name in names):
             if path.resolve() in self.inputs:
-                raise AnatomarkError(f"{path}: it is an input, and a result would replace it; choose another folder")
+                raise AnatomarkError(
+                    "it is an input, and a result would replace it", "choose another folder", file=path
+                )
 
 
 @contextmanager
 def open_results(path: Path, model: str, *, overwrite: bool = False, patience: float = 0.0) -> Iterator[ResultFolder]:
     """The folder `path`, made if need be, for this caller alone. `model` is the fingerprint of what predicts."""
     if path.exists() and not path.is_dir():
-        raise AnatomarkError(f"{path}: it is a file; give a folder for the results")
+        raise AnatomarkError("it is a file", "give a folder for the results", file=path)
     with open_manifest(path, patience) as manifest:
         # `rm -r OUT/*` leaves the hidden manifest, whose cases must not live on in the tables.
         for case in [r.case for r in manifest.records() if not any((path / name).exists() for name in r.files)]:

@@ -124,11 +124,11 @@ def open_manifest(folder: Path, patience: float = 0.0) -> Iterator[Manifest]:
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise AnatomarkError(
-                f"{folder}: another run is writing there; wait for it, or choose another folder"
+                "another run is writing there", "wait for it, or choose another folder", file=folder
             ) from error
         full = isinstance(error, sqlite3.OperationalError)
         mend = "check that the disk has room and can be written, and run again" if full else "choose another folder"
-        raise AnatomarkError(f"{path}: {error}; {mend}") from error
+        raise AnatomarkError(str(error), mend, file=path) from error
 
 
 def _key(case: str) -> str:

@@ -48,9 +48,15 @@ class Source:
         stats = [path.stat() for path in self._files()]
         return _digest(self.origin, *((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats))
 
+    def has_stamp_of(self, record: Record) -> bool:
+        try:
+            return record.stamp == self.stamp() != ""
+        except OSError:
+            return False
+
     def is_scan_of(self, record: Record) -> bool:
         try:
-            return record.stamp == self.stamp() != "" or record.scan == volume_digest(self.read())
+            return self.has_stamp_of(record) or record.scan == volume_digest(self.read())
         except (AnatomarkError, OSError):
             return False
 
