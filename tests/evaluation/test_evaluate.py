@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from ball_scans import BALL, ball_scan, within
 from hypothesis import given
 from result_files import rows
 from scipy import ndimage
@@ -12,7 +13,7 @@ from volume_files import random_grid, seeds
 
 from anatomark import AnatomarkError
 from anatomark.evaluation import evaluate
-from anatomark.evaluation.overlap import compare_labels
+from anatomark.evaluation.overlap import mask_pairs
 from anatomark.geometry import LabelMap, Landmarks, Status, Volume
 from anatomark.io.images import read_volume, write_volume
 from anatomark.io.labels import write_labels
@@ -48,11 +49,33 @@ def test_surface_distances_equal_those_of_all_pairs(seed):
     grid, rng = random_grid(seed, (9, 8, 7), shear=0.3), np.random.default_rng(seed)
     a, b = (ndimage.gaussian_filter(rng.normal(size=grid.shape), 1.5) for _ in range(2))
     a, b = a > np.median(a), b > np.quantile(b, 0.8)
-    [(_, measures)] = compare_labels(a * np.uint8(3), b * np.uint32(2**20), grid, {3: 2**20, 4: None})
+    [(_, pair)] = mask_pairs(LabelMap(a * np.uint8(3), grid), LabelMap(b * np.uint32(2**20), grid), {3: 2**20, 4: None})
     between = cdist(*(grid.to_world(np.argwhere(mask & ~ndimage.binary_erosion(mask))) for mask in (a, b)))
     pooled = np.r_[between.min(axis=0), between.min(axis=1)]
     wanted = 2 * (a & b).sum() / (a.sum() + b.sum()), pooled.mean(), np.percentile(pooled, 95)
-    assert measures == pytest.approx((*wanted, a.sum() * grid.voxel_volume, b.sum() * grid.voxel_volume))
+    assert pair.measures() == pytest.approx((*wanted, a.sum() * grid.voxel_volume, b.sum() * grid.voxel_volume))
+
+
+def test_overlapping_structures_are_scored_whole(tmp_path):
+    grid = ball_scan(np.eye(3) * 2)[0].grid
+    organ = within(grid, 12)
+    for folder, radius in (("truth", 8), ("found", 4)):
+        array = np.select([within(grid, radius), organ], [2, 1]).astype(np.uint8)
+        labels = LabelMap(array, grid, names={1: "organ", 2: "tumour"}, covered={1: organ})
+        write_labels(labels, tmp_path / folder / "labels/a.seg.nrrd")
+    whole, part = evaluate(tmp_path / "truth", tmp_path / "found").structures
+    assert (whole.dice, whole.surface_mean, whole.true_volume) == (1, 0, pytest.approx(8 * organ.sum()))
+    assert part.dice == pytest.approx(2 / 9, abs=0.04)
+
+
+def test_ignored_voxels_count_neither_for_nor_against():
+    grid = ball_scan(np.eye(3))[0].grid
+    ignored = (grid.points()[:, 0] > BALL[0]).reshape(grid.shape)
+    truth, found = within(grid, 6) * np.uint8(1), within(grid, 9) * np.uint8(1)
+    [(_, whole)] = mask_pairs(LabelMap(truth, grid), LabelMap(found, grid), {1: 1})
+    found[-3:] = 2  # only where nothing was annotated
+    [(_, half)] = mask_pairs(LabelMap(truth * ~ignored, grid, ignored=ignored), LabelMap(found, grid), {1: 1, 2: 2})
+    assert half.measures() == pytest.approx(np.multiply(whole.measures(), [1, 1, 1, 0.5, 0.5]), rel=0.01)
 
 
 def test_what_is_lacking_counts_as_failure(cohort, spoilt):

@@ -8,15 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from ball_scans import BALL, ball_prediction, ball_scan, sphere, storage_orders
+from ball_scans import BALL, ball_prediction, ball_scan, sphere, storage_orders, within
 from PIL import Image
 from result_files import contents
 from scipy.spatial.transform import Rotation
 
 from anatomark import report
+from anatomark.evaluation.overlap import mask_pairs
 from anatomark.geometry import Grid, LabelMap, Mesh, Volume
 from anatomark.landmarks.patches import PATCH_SIDE, landmark_patches
-from anatomark.report.appearance import _appearance, _middles, _planes
+from anatomark.report.appearance import _appearance, _middles, _planes, affordable_cases
 from anatomark.report.charts import HEIGHT, WIDTH, cumulative_chart
 from anatomark.report.error_map import error_map, vertex_errors
 from anatomark.report.pictures import window
@@ -36,7 +37,7 @@ def pixels(url):
 def test_pictures_and_contours_are_anatomical_and_true_to_scale(axes):
     image, labels = ball_scan(axes)
     ball = sphere(7)
-    outlines = [Outlines(labels, {3: 0}), Outlines(ball.moved(ball.vertices + BALL), {1: 1})]
+    outlines = [Outlines(Volume(labels.array > 0, labels.grid), 0), Outlines(ball.moved(ball.vertices + BALL), 1)]
     views = orthogonal_views(image, BALL, image.grid.corners, outlines)
     for plane, expected in zip(views["planes"], ON_SCREEN, strict=True):
         bright = (np.argwhere(pixels(plane["image"]) > 128)[:, ::-1] + 0.5) * views["step"]
@@ -45,6 +46,15 @@ def test_pictures_and_contours_are_anatomical_and_true_to_scale(axes):
         for points in (bright, *(path.cumsum(axis=0) * views["pathStep"] for path in paths)):
             assert (points.min(axis=0) + points.max(axis=0)) / 2 + plane["origin"] == pytest.approx(expected, abs=0.8)
             assert np.ptp(points, axis=0) == pytest.approx([14, 14], abs=1.3 + views["step"])  # a voxel and a pixel
+
+
+def test_a_contour_stays_open_at_the_pictures_edge():
+    image, labels = ball_scan(np.eye(3))
+    views = orthogonal_views(
+        image, BALL, BALL + np.array([[-9], [0]]), [Outlines(Volume(labels.array > 0, labels.grid), 0)]
+    )
+    moves = np.array(re.findall(r"-?\d+", views["planes"][0]["contours"][0]["path"]), int).reshape(-1, 2)[1:]
+    assert np.linalg.norm(moves, axis=1).sum() * views["pathStep"] == pytest.approx(np.pi * 7 / 2, rel=0.15)
 
 
 @pytest.mark.parametrize("dtype", ["f2", ">i2", "u8", "?", "f8"])
@@ -118,28 +128,29 @@ def test_a_miss_keeps_the_cumulative_curve_below_the_top():
     )
 
 
-def test_vertex_errors_are_distances_to_the_true_surface():
-    _, labels = ball_scan(np.diag([1.0, 1.0, 2.0]), radius=10)
-    ball, whole, up = sphere(10), (slice(None),) * 3, np.array([0, 0, 5])
-    exact, shifted = (vertex_errors(ball.moved(ball.vertices + at), labels, 3, whole) for at in (BALL, BALL + up))
-    assert exact.mean() < 0.35
-    in_view = ball.vertices[:, 2] + 17 <= 25
-    assert np.array_equal(np.isfinite(shifted), in_view)
-    expected = np.abs(np.linalg.norm(ball.vertices + up, axis=1) - 10)
-    assert np.abs(shifted - expected)[in_view].mean() < 0.4
+def test_the_error_map_has_the_tables_distances_where_they_occur_and_no_speckle():
+    _, truth = ball_scan(np.diag([1.0, 1.0, 2.0]), radius=10)
+    centre, up = BALL + np.array([0, 0, 5]), sphere(10, 4).vertices[:, 2]
+    [(_, pair)] = mask_pairs(truth, LabelMap(within(truth.grid, 10, centre) * np.uint8(3), truth.grid), {3: 3})
+    mesh = sphere(10, 4, centre)
+    found = error_map([(mesh, vertex_errors(mesh, pair))])
+    assert found.overall == pytest.approx(pair.measures()[1])
+    assert np.nanmean(found.errors) == pytest.approx(found.overall, rel=0.1)
+    assert found.errors[up < -9].mean() > 3.5 and found.errors[np.abs(up + 2.5) < 1].mean() < 1
+    assert np.nanmax(np.abs(found.errors - mesh.neighbour_mean @ found.errors)) < 0.15
 
 
 def test_errors_of_other_templates_land_on_the_same_part_of_the_surface():
     def measured(subdivisions, turn):
         x, y, z = (ball := sphere(1, subdivisions)).vertices.T
         lopsided = np.c_[30 * x, 16 * y * (1 + 0.5 * x), 8 * z + 8 * x**2 + 4 * y**2]
-        return ball.moved(lopsided @ turn.T + 100), 2 + x + y
+        return ball.moved(lopsided @ turn.T + 100), np.c_[2 + x + y, np.ones_like(x)] / len(x)
 
     turns = Rotation.random(3, random_state=3).as_matrix()
     own = measured(3, turns[0])
     found = error_map([measured(4, turns[2]), own, measured(3, turns[1])])
     assert found.cases == 3
-    assert np.abs(found.errors - own[1]).max() < 0.05
+    assert np.abs(found.errors - own[1][:, 0] / own[1][:, 1]).max() < 0.05
 
 
 def test_a_dented_mesh_is_the_first_suspect(training):
@@ -160,6 +171,13 @@ def test_cases_beyond_those_registered_join_the_category_of_their_like(training)
     with_twin = [n for n in range(len(examples)) if found.registered[n] != found.registered[n + len(examples)]]
     assert with_twin and len(set(found.labels)) > 1
     assert all(found.labels[n] == found.labels[n + len(examples)] for n in with_twin)
+
+
+@pytest.mark.parametrize(("landmarks", "effort"), [(1, 1), (45, 1), (45, 0.05), (1000, 0.001)])
+def test_registrations_grow_no_faster_than_the_training(landmarks, effort):
+    most = affordable_cases(landmarks, False, effort)
+    pairs = [landmarks * cases * (cases - 1) / 2 for cases in (most, most + 1)]
+    assert most >= 1 and pairs[0] <= effort * 100 * (landmarks + 3) < pairs[1]
 
 
 def test_midway_images_lie_the_same_way_as_the_gallery(training):

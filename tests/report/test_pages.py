@@ -1,14 +1,19 @@
 """The training, evaluation and shape reports as a browser shows them."""
 
 import csv
+import re
 from dataclasses import replace
 
 import numpy as np
+from ball_scans import BALL, ball_prediction, ball_structure, sphere, within
 from pages import MARKUP, drawing
 
 from anatomark import report
 from anatomark.evaluation import evaluate
+from anatomark.geometry import LabelMap, Landmarks
+from anatomark.io.labels import write_labels
 from anatomark.morphometry.analysis import analyse_shapes
+from anatomark.results.saving import save_prediction
 from anatomark.shapes.dictionary_cost import JointDictionaryCost
 from anatomark.sparse import Dictionary
 
@@ -24,7 +29,7 @@ def test_training_report(training, tmp_path, visit):
     names = tuple(MARKUP + name for name in training.dataset.landmark_names)
     trials = list(training.trials)
     errors = [np.where(np.isnan(trial.errors), np.nan, 1.0) for trial in trials]
-    errors[2][0] = 30
+    errors[2][:2] = 30, 20
     trials = tuple(replace(trial, errors=own) for trial, own in zip(trials, errors, strict=True))
     atoms = Dictionary(np.random.default_rng(0).random((30, 144)))
     cost, pipeline = JointDictionaryCost(atoms, atoms, 4, 0.5, 5, 1.0, np.zeros(1)), training.model.pipeline
@@ -36,15 +41,21 @@ def test_training_report(training, tmp_path, visit):
         model=replace(training.model, pipeline=pipeline),
         dataset=replace(training.dataset, landmark_names=names),
         trials=trials,
-        warnings=(f"{warned.labels_path}: it looks flipped", MARKUP),
+        warnings=(f"{warned.labels_path}: it looks flipped", f"{warned.name}: {names[1]!r} is odd", MARKUP),
     )
     report.write_training_report(changed, tmp_path / "model.html")
     page = visit(tmp_path / "model.html")
     assert drawn_figures(page) >= 8
     assert page.locator(".x").count() == 0
     assert training.dataset.cases[trials[2].case].name == page.inner_text("#suspects h4")
-    assert f"{names[0]} was 30 mm off" in page.inner_text("#suspects figcaption")
-    assert "it looks flipped" in page.inner_text(f"#suspects figure:has-text('{warned.name}')")
+    for reason, shown in {"30 mm off": names[0], "20 mm off": names[1], "is odd": names[1], "flipped": None}.items():
+        figure = page.locator("#suspects figure", has_text=reason)
+        assert set(figure.locator(".mark title").all_text_contents()) - {f"{shown}, predicted"} == (
+            {f"{shown}, annotated"} if shown else set()
+        )
+        assert (figure.locator(".dashed").count() > 0) == (shown is None)
+    overall = f"{np.nanmean(errors):.2f}"
+    assert overall in page.locator("#accuracy tfoot").last.inner_text() and f"{overall} mm" in page.inner_text("header")
     assert page.inner_text("#suspects .notice") == MARKUP
     assert "two thirds" in page.inner_text("#accuracy")
     assert page.locator("#appearance details").count() == len(names)
@@ -71,10 +82,32 @@ def test_evaluation_report(training, predictions, tmp_path, visit):
     page = visit(tmp_path / "evaluation.html")
     assert drawn_figures(page) == 2 + 3 * 8
     assert f"{evaluation.summary['dice']:.3f}" in page.inner_text("#structures tfoot")
+    for name in evaluation.truth.structures.values():
+        mean = page.locator("#structures tbody tr", has_text=name).locator("td").nth(3).inner_text()
+        assert f"mean {mean} mm" in page.inner_text(f"#painted h4:has-text('{name}')")
     assert page.locator("#roc .chart").last.locator(".series").count() == len(training.dataset.landmark_names)
     unpredicted = page.locator("#worst figure").first.inner_text()
     assert training.dataset.cases[4].name in unpredicted
     assert "not found" in unpredicted
+
+
+def test_a_capped_colour_scale_is_marked_and_a_formless_structure_has_no_map(tmp_path, visit):
+    ball = ball_prediction(np.eye(3), landmarks=Landmarks.from_dict({}), probabilities=[], radii=[])
+    grid, scar = ball.image.grid, within(ball.image.grid, 4, -BALL) * np.uint8(1)
+    labels = LabelMap(ball.labels.array + scar, grid, names={1: "scar", 3: "ball"})
+    structures = {
+        "scar": ball_structure(1, 4, -BALL, corresponds=False),
+        "ball": ball_structure(3, 7, mesh=sphere(7, 4, BALL)),
+    }
+    save_prediction(replace(ball, labels=labels, structures=structures), tmp_path / "out", "a", (), False)
+    labels.array[16:34, 18:20, 36:38] = 3  # a spike that the prediction lacks
+    write_labels(labels, tmp_path / "truth/labels/a.seg.nrrd")
+    report.write_evaluation_report(evaluate(tmp_path / "truth", tmp_path / "out"), tmp_path / "evaluation.html")
+    page = visit(tmp_path / "evaluation.html")
+    drawn_figures(page)
+    assert page.locator("#painted figure").count() == 1 and "no mean shape: scar" in page.inner_text("#structures")
+    top, largest = map(float, re.search(r"≥ (\S+) mm \(up to (\S+)\)", page.inner_text(".ramp")).groups())
+    assert largest > top
 
 
 def test_evaluation_report_of_another_tools_labels_without_scans(training, cohort, tmp_path, visit):

@@ -1,37 +1,70 @@
 """Comparing two label maps on one grid."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from anatomark.geometry import Grid
+from anatomark.geometry import Grid, LabelMap
 from anatomark.geometry.overlap import dice
-from anatomark.io.label_arrays import label_boxes
+from anatomark.io.masks import split_masks
 
 Measures = tuple[float, float, float, float, float]
 
 
-def compare_labels(
-    truth: np.ndarray, predicted: np.ndarray, grid: Grid, values: Mapping[int, int | None]
-) -> Iterator[tuple[int, Measures]]:
-    """For each true label that either has: Dice, mean and 95th-percentile distance (mm), and both volumes (mm^3).
+@dataclass(frozen=True, eq=False)
+class MaskPair:
+    """One structure's whole `truth` and `predicted` masks on `grid`, a box that holds both, less what is `ignored`."""
 
-    `values` gives the predicted label for each true one. Distances run between the centres of surface voxels, from each
-    surface to the other, and are pooled.
-    """
-    true_boxes, predicted_boxes = label_boxes(truth), label_boxes(predicted)
+    truth: np.ndarray
+    predicted: np.ndarray
+    ignored: np.ndarray | None
+    grid: Grid
+
+    def measures(self) -> Measures:
+        """Dice, the mean and 95th-percentile surface distance (mm), and both volumes (mm^3)."""
+        sizes = np.count_nonzero(self.truth), np.count_nonzero(self.predicted)
+        overlap = dice(self.truth, self.predicted) if sizes[0] else np.nan
+        distances = self.surface_distances()[1] if all(sizes) else np.array([np.nan])
+        volumes = sizes[0] * self.grid.voxel_volume, sizes[1] * self.grid.voxel_volume
+        return overlap, float(distances.mean()), float(np.percentile(distances, 95)), *volumes
+
+    def surface_distances(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centres (n, 3) of both masks' surface voxels, and how far each is from the other surface, in mm."""
+        masks = self.predicted, self.truth
+        points = [self._centres(_surface(mask)) for mask in masks]
+        trees = [KDTree(own, leafsize=32, balanced_tree=False) for own in reversed(points)]
+        if self.ignored is not None:
+            # Where the ignored voxels cut them, the two agree by that alone.
+            drawn = [self._centres(_surface(mask | self.ignored) & mask) for mask in masks]
+            points = drawn if any(map(len, drawn)) else points
+        return np.vstack(points), np.concatenate([tree.query(own)[0] for tree, own in zip(trees, points, strict=True)])
+
+    def _centres(self, mask: np.ndarray) -> np.ndarray:
+        return self.grid.to_world(np.argwhere(mask.T)[:, ::-1])
+
+
+def mask_pairs(
+    truth: LabelMap, predicted: LabelMap | None, values: Mapping[int, int | None]
+) -> Iterator[tuple[int, MaskPair]]:
+    """A pair for each true label that either has. `values` gives the predicted label for each true one."""
+    true_masks, predicted_masks = split_masks(truth), split_masks(predicted) if predicted else {}
     for label, own in values.items():
-        boxes = [box for box in (true_boxes.get(label), predicted_boxes.get(own or 0)) if box]
-        if not boxes:
+        masks = true_masks.get(label), predicted_masks.get(own or 0)
+        if not (boxes := [mask.box for mask in masks if mask]):
             continue
-        box = tuple(slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*boxes, strict=True))
-        a, b = truth[box] == label, predicted[box] == (own or -1)
-        sizes = np.count_nonzero(a), np.count_nonzero(b)
-        overlap = dice(a, b) if sizes[0] else np.nan
-        distances = _surface_distances(a, b, grid.axes) if all(sizes) else np.array([np.nan])
-        volumes = sizes[0] * grid.voxel_volume, sizes[1] * grid.voxel_volume
-        yield label, (overlap, float(distances.mean()), float(np.percentile(distances, 95)), *volumes)
+        # The spare voxel shows whether what lies beside a mask is ignored.
+        box = tuple(
+            slice(max(min(part.start for part in axis) - 1, 0), min(max(part.stop for part in axis) + 1, side))
+            for side, *axis in zip(truth.grid.shape, *boxes, strict=True)
+        )
+        grid, ignored = truth.grid.cropped(box), None if truth.ignored is None else truth.ignored[box]
+        a, b = (mask.within(box) if mask else np.zeros(grid.shape, bool, order="F") for mask in masks)
+        if ignored is not None:
+            a, b = a & ~ignored, b & ~ignored
+        if a.any() or b.any():
+            yield label, MaskPair(a, b, ignored, grid)
 
 
 def _surface(mask: np.ndarray) -> np.ndarray:
@@ -43,9 +76,3 @@ def _surface(mask: np.ndarray) -> np.ndarray:
             inner[core] &= mask[(*core[:axis], side, *core[axis + 1 :])]
     inner ^= mask
     return inner
-
-
-def _surface_distances(a: np.ndarray, b: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    points = [np.argwhere(_surface(mask).T)[:, ::-1] @ axes.T for mask in (a, b)]
-    trees = [KDTree(own, leafsize=32, balanced_tree=False) for own in points]
-    return np.concatenate([trees[0].query(points[1])[0], trees[1].query(points[0])[0]])

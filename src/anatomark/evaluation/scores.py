@@ -51,6 +51,7 @@ class Evaluation:
     `summary` has the overall figures by name, such as "dice", "surface_mm", "median_mm" and "within_10mm", and
     `tolerances` lists the distances in mm of its success rates. `candidates[case][landmark]` is there for a
     cross-validation, and for predictions that were written with their candidates. `warnings` are one line each.
+    `formless` names the structures whose predicted meshes do not correspond.
     """
 
     truth: Dataset
@@ -61,3 +62,4 @@ class Evaluation:
     tolerances: tuple[float, ...] = ()
     candidates: dict[str, dict[str, Candidates]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    formless: tuple[str, ...] = ()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.evaluation.claims import read_candidates, read_figures
+from anatomark.evaluation.claims import read_candidates, read_figures, read_formless
 from anatomark.evaluation.curves import with_predicted_curves
-from anatomark.evaluation.overlap import compare_labels
+from anatomark.evaluation.overlap import MaskPair, mask_pairs
 from anatomark.evaluation.scores import Evaluation, LandmarkScore, StructureScore
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
-from anatomark.geometry import LabelMap, Landmarks, Status
+from anatomark.geometry import Landmarks, Status
 from anatomark.io import layouts
 from anatomark.io.atomic import safe_name, safe_names
 from anatomark.io.dataset import Case, Dataset, open_dataset
@@ -50,8 +50,9 @@ def evaluate(
             f"{folder}: its cases ({listed((case.name for case in found.cases), 2)}) are not among the truth's "
             f"({listed((case.name for case in truth.cases), 2)}); name the files alike"
         )
-    values = _pair_structures(truth.structures, found.structures)
+    values = pair_structures(truth.structures, found.structures)
     qualities = read_figures(folder / "structures.csv", ("case", "label"), ("quality",))
+    formless = read_formless(folder / "structures.csv")
     claims = read_figures(folder / "landmarks.csv", ("case", "landmark"), ("probability", "radius_mm"))
     compared = Workers(jobs, progress).map(lambda c: _score_structures(c, pairs.get(c.name), values), truth.cases)
     structures = tuple(
@@ -68,6 +69,7 @@ def evaluate(
         tuple(tolerances),
         {name: read_candidates(path) for name, path in lists.items() if path.is_file()},
         tuple(_warnings(truth, found, pairs, values)),
+        tuple(truth.structures[value] for value, own in values.items() if str(own) in formless),
     )
 
 
@@ -78,7 +80,7 @@ def _pair_cases(truth: Dataset, predicted: Dataset) -> dict[str, Case]:
     return {name: case for name, case in pairs.items() if case}
 
 
-def _pair_structures(truth: Mapping[int, str], predicted: Mapping[int, str]) -> dict[int, int | None]:
+def pair_structures(truth: Mapping[int, str], predicted: Mapping[int, str]) -> dict[int, int | None]:
     """The predicted value for each true one: that of the same name, or else the same value if no name claims it."""
     by_name = {name.casefold(): value for value, name in predicted.items()}
     by_name |= {name: value for value, name in predicted.items()}
@@ -87,20 +89,26 @@ def _pair_structures(truth: Mapping[int, str], predicted: Mapping[int, str]) -> 
     return {value: own or (value if value in free else None) for value, own in named.items()}
 
 
-def _score_structures(case: Case, predicted: Case | None, values: Mapping[int, int | None]) -> list[StructureScore]:
+def read_mask_pairs(
+    case: Case, predicted: Case | None, values: Mapping[int, int | None]
+) -> Iterator[tuple[int, MaskPair]]:
+    """The `mask_pairs` of a case and its prediction; none if the case has no labels."""
     truth = case.read_labels()
     if truth is None:
-        return []
+        return
     found = predicted.read_labels() if predicted else None
     if predicted and found and not truth.grid.matches(found.grid):
         # A segmentation may be cropped to what it holds, so only the scan's grid, or the wider one, has room for both.
         wider = max((truth.grid, found.grid), key=lambda own: round(own.voxel_volume * np.prod(own.shape)))
         grid = case.read_grid() if case.image_path else wider
         truth, found = case.read_labels(grid) or truth, predicted.read_labels(grid)
-    found = found or LabelMap(np.zeros(truth.grid.shape, np.uint8, order="F"), truth.grid)
+    yield from mask_pairs(truth, found, values)
+
+
+def _score_structures(case: Case, predicted: Case | None, values: Mapping[int, int | None]) -> list[StructureScore]:
     return [
-        StructureScore(case.name, case.structures[label], label, *measures)
-        for label, measures in compare_labels(truth.array, found.array, truth.grid, values)
+        StructureScore(case.name, case.structures[label], label, *pair.measures())
+        for label, pair in read_mask_pairs(case, predicted, values)
     ]
 
 

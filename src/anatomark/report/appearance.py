@@ -15,8 +15,9 @@ from anatomark.learning.context import Context
 from anatomark.report.pictures import grey, jpeg, png, sheet, window
 from anatomark.report.slices import PLANES
 
-_REGISTRATIONS = 7500  # for all landmarks together
-_FEWEST_COMPARED, _MOST_COMPARED = 8, 50
+# The registrations that take a thirtieth of the time of training a locator, one landmark, and any structures.
+_FOR_THE_LOCATOR, _FOR_A_LANDMARK, _FOR_STRUCTURES = 300, 100, 2000
+_MOST_COMPARED = 50
 _MEMBERS_SHOWN, _MIDWAYS_SHOWN = 8, 3
 _ZOOM = 2  # pixels in the gallery for each voxel of a patch
 _SIMILARITY_COLOURS = np.array([[244, 247, 250], [20, 74, 128]])
@@ -34,9 +35,18 @@ class Appearance:
     gallery: dict[str, Any]
 
 
-def appearances(examples: Sequence[LandmarkExample], landmarks: int, context: Context) -> list[Appearance]:
-    """The categories of the first `landmarks` landmarks. The more there are, the fewer cases are registered."""
-    most = int(np.clip(np.sqrt(2 * _REGISTRATIONS / max(landmarks, 1)) + 0.5, _FEWEST_COMPARED, _MOST_COMPARED))
+def affordable_cases(landmarks: int, has_structures: bool, effort: float) -> int:
+    """How many cases to register for each landmark, for all the pairs to take under 5% of the training's time.
+
+    >>> affordable_cases(45, False, 1.0), affordable_cases(45, False, 0.05), affordable_cases(7, True, 1.0)
+    (15, 3, 29)
+    """
+    pairs = effort * (_FOR_THE_LOCATOR + landmarks * _FOR_A_LANDMARK + has_structures * _FOR_STRUCTURES)
+    return min(int(0.5 + np.sqrt(0.25 + 2 * pairs / max(landmarks, 1))), _MOST_COMPARED)
+
+
+def appearances(examples: Sequence[LandmarkExample], landmarks: int, most: int, context: Context) -> list[Appearance]:
+    """The categories of the first `landmarks` landmarks. For each, `most` cases are registered in pairs."""
     return context.workers.map(lambda landmark: _appearance(examples, landmark, context, most), range(landmarks))
 
 

@@ -1,4 +1,4 @@
-"""The mean error at each vertex, on the mean predicted surface."""
+"""The evaluation's surface distances, laid on the mean predicted surface."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from anatomark.geometry import LabelMap, Mesh, Volume
-from anatomark.geometry.raster import bounding_box
+from anatomark.evaluation.overlap import MaskPair
+from anatomark.geometry import Mesh
 from anatomark.geometry.transforms import Similarity, procrustes
-from anatomark.shapes.outline import Outline
 
+_SMOOTHED_VOXELS, _SMOOTHING_ROUNDS = 2, (2, 200)
+_LEAST_SHARE = 0.01  # of the usual number of voxels, for a vertex to count as seen
 _ALIGNING_POINTS = 400
 _ALIGNING_ROUNDS = 15
 _FLIPS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
@@ -20,30 +21,32 @@ _TURNING_MUST_GAIN = 0.75  # so that a nearly symmetric shape is not turned over
 
 @dataclass(frozen=True, eq=False)
 class ErrorMap:
-    """`errors` (vertices,) are mm, averaged over `cases`; NaN at a vertex that no scan had in view."""
+    """`errors` (vertices,) are mm, and NaN where no scan had the surface in view. Weighted by the surface voxels
+    near each vertex, their mean is `overall`: the mean surface distance of the `cases`.
+    """
 
     mean: Mesh
     errors: np.ndarray
+    overall: float
     cases: int
 
 
-def vertex_errors(mesh: Mesh, truth: LabelMap, label: int, box: tuple[slice, ...]) -> np.ndarray:
-    """Each vertex's distance in mm from the edge of `label`, whose voxels lie in `box`; NaN out of view."""
-    corners = truth.grid.cropped(box).corners
-    part = truth.cropped(bounding_box(truth.grid, corners, 1))
-    field = np.ascontiguousarray(part.array == label) - np.float32(0.5)
-    outline = Outline.of(Volume(field, part.grid), truth.grid)
-    if not len(outline.points):
-        return np.full(len(mesh.vertices), np.nan)
-    distances, nearest = KDTree(outline.points).query(mesh.vertices)
-    # The outline's points are a voxel apart, so that much of the way along the surface is no error.
-    heights = np.einsum("ni,ni->n", mesh.vertices - outline.points[nearest], outline.normals[nearest])
-    beside = np.maximum(distances**2 - heights**2 - np.sum(np.sort(truth.grid.spacing)[1:] ** 2) / 4, 0)
-    return np.where(truth.grid.contains(mesh.vertices), np.sqrt(heights**2 + beside), np.nan)
+def vertex_errors(mesh: Mesh, pair: MaskPair) -> np.ndarray:
+    """(vertices, 2): each vertex's part of the mean surface distance, and its share of the surface voxels.
+
+    A voxel goes to its nearest vertex. Its distance is a whole number of voxels, so both are smoothed over a few.
+    """
+    points, distances = pair.surface_distances()
+    nearest = KDTree(mesh.vertices).query(points)[1]
+    sums = np.column_stack([np.bincount(nearest, each, len(mesh.vertices)) for each in (distances, None)])
+    rounds = 2 * (_SMOOTHED_VOXELS * pair.grid.voxel_volume ** (1 / 3) / mesh.edge_length) ** 2
+    for _ in range(int(np.clip(rounds, *_SMOOTHING_ROUNDS))):
+        sums = (sums + 3 * (mesh.neighbour_mean.T @ sums)) / 4  # the transpose keeps their totals
+    return sums / len(points)
 
 
 def error_map(measured: Sequence[tuple[Mesh, np.ndarray]]) -> ErrorMap:
-    """Average each mesh's `vertex_errors`. Meshes of other templates, as each fold of a cross-validation has, are
+    """Pool each mesh's `vertex_errors`. Meshes of other templates, as each fold of a cross-validation has, are
     carried to the commonest one through the nearest vertices of their aligned means.
     """
     templates = defaultdict(list)
@@ -52,9 +55,11 @@ def error_map(measured: Sequence[tuple[Mesh, np.ndarray]]) -> ErrorMap:
     groups = sorted(templates.values(), key=len, reverse=True)
     means = [procrustes(np.array([mesh.vertices for mesh, _ in group]))[0] for group in groups]
     nearest = [np.arange(len(means[0])), *(_nearest_vertices(means[0], mean) for mean in means[1:])]
-    carried = [errors[order] for group, order in zip(groups, nearest, strict=True) for _, errors in group]
-    mean = Mesh(means[0], groups[0][0][0].faces)
-    return ErrorMap(mean, np.ma.masked_invalid(carried).mean(axis=0).filled(np.nan), len(measured))
+    sums = [sum(errors for _, errors in group) for group in groups]
+    parts, shares = sum(own[order] * len(own) / len(order) for own, order in zip(sums, nearest, strict=True)).T
+    errors = parts / np.where(shares > _LEAST_SHARE * shares.mean(), shares, np.nan)
+    overall = np.mean([errors[:, 0].sum() for _, errors in measured])
+    return ErrorMap(Mesh(means[0], groups[0][0][0].faces), errors, float(overall), len(measured))
 
 
 def _nearest_vertices(source: np.ndarray, target: np.ndarray) -> np.ndarray:

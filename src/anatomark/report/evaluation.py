@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from anatomark.evaluation import Evaluation, LandmarkScore, StructureScore
+from anatomark.evaluation.scoring import pair_structures, read_mask_pairs
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
 from anatomark.geometry import Status
-from anatomark.io.label_arrays import label_boxes
 from anatomark.landmarks.detector import Candidates
 from anatomark.landmarks.roc import roc_curve
 from anatomark.report.charts import cumulative_chart, line_chart
 from anatomark.report.error_map import error_map, vertex_errors
 from anatomark.report.page import write_page
 from anatomark.report.surfaces import pack_mesh, pack_values, thinned, vertices_each
-from anatomark.report.worst import predicted_label, worst_cases
+from anatomark.report.worst import worst_cases
 
 _MOST_PAINTED_CASES = 100
 
@@ -86,29 +86,30 @@ def _roc_charts(evaluation: Evaluation, landmarks: dict[str, list[LandmarkScore]
 
 
 def _painted(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
-    """A figure for each structure that has predicted meshes."""
+    """A figure for each structure that has corresponding meshes."""
     truths, scores = {case.name: case for case in evaluation.truth.cases}, defaultdict(list)
     for score in evaluation.structures:
         if score.true_volume and score.predicted_volume:
             scores[score.case].append(score)
     cases = [case for case in evaluation.predicted.cases if case.mesh_paths and case.name in scores]
-    measured = defaultdict(list)
+    measured, values = defaultdict(list), pair_structures(evaluation.truth.structures, evaluation.predicted.structures)
     for case in cases[:: math.ceil(len(cases) / _MOST_PAINTED_CASES) or 1]:
-        meshes, truth = case.read_meshes(), truths[case.name].read_labels()
-        boxes = label_boxes(truth.array) if truth else {}
-        for score in scores[case.name]:
-            mesh = meshes.get(evaluation.predicted.structures.get(predicted_label(score, evaluation.predicted), ""))
-            if mesh and truth:
-                measured[score.structure].append((mesh, vertex_errors(mesh, truth, score.label, boxes[score.label])))
+        meshes = case.read_meshes()
+        own = {s.label: values[s.label] for s in scores[case.name] if s.structure not in evaluation.formless}
+        for label, pair in read_mask_pairs(truths[case.name], case, own):
+            if mesh := meshes.get(evaluation.predicted.structures[own[label] or 0]):
+                measured[evaluation.truth.structures[label]].append((mesh, vertex_errors(mesh, pair)))
     figures, most = {}, vertices_each(len(measured))
-    for name, own in measured.items():
-        found = error_map(own)
+    for name, each in measured.items():
+        found = error_map(each)
         errors = found.errors[thinned(found.mean.faces, most)[0]]
         if np.isfinite(errors).any():
             figures[name] = {
                 "mesh": pack_mesh(found.mean, most),
                 "values": pack_values(np.nan_to_num(errors, nan=-1)[:, None]),
                 "top": max(float(f"{np.nanquantile(errors, 0.99):.2g}"), 1e-3),
+                "largest": float(f"{np.nanmax(errors):.2g}"),
+                "overall": found.overall,
                 "cases": found.cases,
             }
     return figures

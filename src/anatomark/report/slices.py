@@ -1,4 +1,4 @@
-"""Axial, coronal and sagittal pictures of a scan, however its voxels are stored."""
+"""Fixed axial, coronal and sagittal pictures of a scan, however its voxels are stored."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,28 @@ from anatomark.report.pictures import grey, jpeg, window
 # For each view, the LPS directions that run down and to the right on the screen, as radiologists have them.
 PLANES = np.array([[[0, 1, 0], [1, 0, 0]], [[0, 0, -1], [1, 0, 0]], [[0, 0, -1], [0, 1, 0]]], float)
 _PATH_STEPS = 4  # whole steps a pixel, which keeps paths short
+_SEARCHED_SIDE, _THICKNESS = 48, 2.0  # in voxels of the search for where to cut
 
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
-    """What to draw around: a label map's values, or the inside of a mesh as value 1. `colours` is {value: number}."""
+    """A boolean mask or a closed mesh to draw around, in the colour of this number."""
 
     source: Volume | Mesh
-    colours: Mapping[int, int]
+    colour: int
     dashed: bool = False
+
+    @property
+    def points(self) -> np.ndarray:
+        """(n, 3) points that span it."""
+        return self.source.vertices if isinstance(self.source, Mesh) else self.source.grid.corners
+
+    def on(self, grid: Grid) -> np.ndarray:
+        """Whether each voxel of `grid` is inside."""
+        if isinstance(self.source, Mesh):
+            return rasterise(self.source, grid)
+        to_index = self.source.grid.world_to_index @ grid.index_to_world
+        return ndimage.affine_transform(self.source.array, to_index, 0, grid.shape, order=0, mode="grid-constant")
 
 
 def orthogonal_views(
@@ -37,16 +50,16 @@ def orthogonal_views(
     step = max(float(np.ptp(around, axis=0).max()) / pixels, float(image.grid.spacing.min()) / 2)
     grids = [_plane(axes, centre, around, step) for axes in PLANES]
     values = [_cut(image, grid) for grid in grids]
-    labels = [[_labels(each.source, grid) for grid in grids] for each in outlines]
-    tissue = np.concatenate([v[found > 0] for v, found in zip(values, labels[0], strict=True)]) if labels else None
+    insides = [[each.on(grid)[..., 0] for grid in grids] for each in outlines]
+    tissue = np.concatenate([v[inside] for v, inside in zip(values, insides[0], strict=True)]) if insides else None
     shown = window(np.concatenate([v.ravel() for v in values]), tissue)
     planes = []
     for n, (axes, grid) in enumerate(zip(PLANES, grids, strict=True)):
         voxel = np.abs(axes @ image.grid.axes).max(axis=1) / step
         contours = [
-            {"colour": each.colours[value], "dashed": each.dashed, "path": _path(found[n], value, box, voxel)}
-            for each, found in zip(outlines, labels, strict=True)
-            for value, box in _boxes(found[n], each.colours).items()
+            {"colour": each.colour, "dashed": each.dashed, "path": _path(inside[n], voxel)}
+            for each, inside in zip(outlines, insides, strict=True)
+            if inside[n].any()
         ]
         planes.append(
             {
@@ -65,21 +78,30 @@ def close_up_reaches(view: Grid, distances: np.ndarray) -> np.ndarray:
     return np.fmax(max(extent / 7, 8 * view.spacing.min()), 1.5 * np.minimum(distances, extent))
 
 
-def point_views(image: Volume, name: str, truth: np.ndarray, guess: np.ndarray | None) -> dict[str, Any]:
-    """A figure of views through an annotated landmark, with the `guess` at it seen along each view's normal."""
-    marks = [{"name": f"{name}, annotated", "position": plain(truth), "truth": True, "chosen": True}]
-    if guess is not None:
-        marks.append({"name": f"{name}, predicted", "position": plain(guess), "chosen": True})
-    reach = close_up_reaches(image.grid, np.array(0 if guess is None else np.abs(guess - truth).max()))
-    return {"views": orthogonal_views(image, truth, truth + np.array([[-reach], [reach]])), "marks": marks}
+def point_views(image: Volume, truths: Mapping[str, np.ndarray], guesses: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """A figure of views through the first annotated landmark. The others, and the `guesses` at them, are seen along
+    each view's normal.
+    """
+    marks = [
+        {"name": f"{name}, {kind}", "position": plain(position), "truth": kind == "annotated", "chosen": True}
+        for kind, points in (("annotated", truths), ("predicted", guesses))
+        for name, position in points.items()
+    ]
+    points = np.array([*truths.values(), *guesses.values()])
+    low, high = points.min(axis=0), points.max(axis=0)
+    reach = close_up_reaches(image.grid, (high - low).max() / 2)
+    return {"views": orthogonal_views(image, points[0], (low + high) / 2 + [[-reach], [reach]]), "marks": marks}
 
 
-def structure_views(
-    image: Volume, points: np.ndarray, outlines: Sequence[Outlines], centre: np.ndarray | None = None
-) -> dict[str, Any]:
-    """A figure of views around a structure's `points` (n, 3), through `centre` or else their own."""
-    box = padded_box(points, image.grid, 0.15)
-    centre = np.clip(points, *box).mean(axis=0) if centre is None else centre
+def structure_views(image: Volume, outlines: Sequence[Outlines]) -> dict[str, Any]:
+    """A figure of views through the thickest part of what differs between two `outlines`, or of a single one."""
+    box = padded_box(np.vstack([each.points for each in outlines]), image.grid, 0.15)
+    grid = Grid.around(box, max(np.ptp(box, axis=0).max() / _SEARCHED_SIDE, image.grid.spacing.min()))
+    in_view = image.grid.contains(grid.points()).reshape(grid.shape)
+    insides = [each.on(grid) & in_view for each in outlines]
+    differing = np.logical_xor.reduce(insides)
+    thickness = ndimage.gaussian_filter((differing if differing.any() else insides[0]).astype(np.float32), _THICKNESS)
+    centre = grid.to_world(np.array(np.unravel_index(thickness.argmax(), grid.shape)))
     return {"views": orthogonal_views(image, centre, box, outlines), "marks": []}
 
 
@@ -99,8 +121,8 @@ def _plane(axes: np.ndarray, centre: np.ndarray, around: np.ndarray, step: float
     return Grid.from_axes((*shape, 1), step * np.column_stack([*axes, np.cross(*axes)]), origin)
 
 
-def _cut(volume: Volume, plane: Grid, *, labels: bool = False) -> np.ndarray:
-    """The values on a plane: NaN, or label 0, outside the volume. SciPy reads the usual dtypes in place."""
+def _cut(volume: Volume, plane: Grid) -> np.ndarray:
+    """The values on a plane: NaN outside the volume. SciPy reads the usual dtypes in place."""
     if volume.array.dtype.char in "eg" or not volume.array.dtype.isnative:
         near = volume.cropped(bounding_box(volume.grid, plane.corners, 1))
         volume = Volume(near.array.astype(np.float32), near.grid)
@@ -108,30 +130,18 @@ def _cut(volume: Volume, plane: Grid, *, labels: bool = False) -> np.ndarray:
     rows, columns = np.arange(plane.shape[0])[:, None], np.arange(plane.shape[1])
     index = np.array([rows * down + (columns * right + start) for down, right, _, start in to_index[:3]])
     inside = np.all([np.abs(i - (n - 1) / 2) <= n / 2 for i, n in zip(index, volume.grid.shape, strict=True)], axis=0)
-    kind, order = (np.int64, 0) if labels else (np.float32, 1)
-    values = ndimage.map_coordinates(volume.array, index, kind, order=order, mode="nearest")
-    values[~inside] = 0 if labels else np.nan
+    values = ndimage.map_coordinates(volume.array, index, np.float32, order=1, mode="nearest")
+    values[~inside] = np.nan
     return values
 
 
-def _labels(source: Volume | Mesh, plane: Grid) -> np.ndarray:
-    return rasterise(source, plane)[..., 0] if isinstance(source, Mesh) else _cut(source, plane, labels=True)
-
-
-def _boxes(labels: np.ndarray, values: Mapping[int, int]) -> dict[int, tuple[slice, ...]]:
-    found = {value: ndimage.find_objects((labels == value).view(np.uint8)) for value in values}
-    return {value: boxes[0] for value, boxes in found.items() if boxes}
-
-
-def _path(labels: np.ndarray, value: int, box: tuple[slice, ...], voxel: np.ndarray) -> str:
-    """An SVG path around one value. The corners of voxels, which are `voxel` (2,) pixels large, are rounded off."""
-    blur = np.maximum(0.35 * voxel, 0.45)
-    margin = int(2 * blur.max()) + 2
-    field = ndimage.gaussian_filter(np.pad(labels[box] == value, margin).astype(np.float32), blur, mode="constant")
-    corner = np.array([box[1].start, box[0].start]) - margin + 0.5
+def _path(inside: np.ndarray, voxel: np.ndarray) -> str:
+    """An SVG path around a mask, open at the picture's edge. Its voxels, `voxel` (2,) pixels large, are rounded off."""
+    field = ndimage.gaussian_filter(inside.astype(np.float32), np.maximum(0.35 * voxel, 0.45), mode="nearest")
     path = ""
-    for line in contour_generator(z=field, line_type="Separate").lines(0.5):
-        points = np.rint((np.asarray(line)[: -1 : 2 if len(line) > 24 else 1] + corner) * _PATH_STEPS).astype(int)
+    for line in map(np.asarray, contour_generator(z=field, line_type="Separate").lines(0.5)):
+        kept = np.r_[0 : len(line) - 1 : 2 if len(line) > 24 else 1, -1]
+        points = np.rint((line[kept] + 0.5) * _PATH_STEPS).astype(int)
         moves = " ".join(map(str, np.diff(points, axis=0).ravel().tolist())).replace(" -", "-")
-        path += f"M{points[0, 0]} {points[0, 1]}l{moves}z"
+        path += f"M{points[0, 0]} {points[0, 1]}l{moves}"
     return path

@@ -1,21 +1,24 @@
 """The cases of a data set whose annotation or correspondence looks wrong."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from anatomark.geometry import Mesh, Volume
 from anatomark.io.cases import Dataset
+from anatomark.io.masks import Mask, split_masks
 from anatomark.model.calibration import Trial
 from anatomark.preparation import Annotations
 from anatomark.report.page import figure
 from anatomark.report.slices import Outlines, point_views, structure_views
 from anatomark.shapes.model import ShapeModel
 
-MOST_PICTURED = 8
+MOST_PICTURED = 100  # reasons
 _FEWEST_COMPARED = 5
 _ODD_DEVIATIONS = 4.0
 _ODD_RATIO = 1.5
@@ -24,7 +27,7 @@ _ODD_LANDMARK_RATIO = 4.0  # a case has many landmarks, so chance alone gives so
 
 @dataclass(frozen=True, eq=False)
 class Suspicion:
-    """One reason to look at a case. It may concern a `label` and a `mesh` of it, or a `landmark` and a `guess`."""
+    """One reason to look at a case. It may concern a `label` and a `mesh` of it, one `landmark`, or any of them."""
 
     case: int
     reason: str
@@ -32,7 +35,7 @@ class Suspicion:
     label: int | None = None
     mesh: Mesh | None = None
     landmark: int | None = None
-    guess: np.ndarray | None = None
+    about_landmarks: bool = False
 
 
 def suspects(
@@ -43,11 +46,11 @@ def suspects(
     trials: Sequence[Trial] = (),
     scan: Callable[[int], Volume] | None = None,
 ) -> dict[str, Any]:
-    """The doubtful "cases", worst first, each with its reasons and perhaps a picture, and the "other" warnings.
+    """The doubtful "cases", worst first and once for each reason with its picture, and the "other" warnings.
 
     `scan` gives a case's image; without it, pictures show the mask alone.
     """
-    found, other = [*_odd_shapes(dataset, annotations, shapes), *_odd_trials(dataset, annotations, trials)], []
+    found, other = [*_odd_shapes(dataset, annotations, shapes), *_odd_trials(dataset, trials)], []
     owners = {
         str(key): n
         for n, case in enumerate(dataset.cases)
@@ -56,21 +59,26 @@ def suspects(
     }
     for warning in warnings:
         subject, _, reason = warning.partition(": ")
-        if subject in owners:
-            found.append(Suspicion(owners[subject], reason))
+        if (n := owners.get(subject)) is not None:
+            found.append(Suspicion(n, reason, about_landmarks=subject == str(dataset.cases[n].landmarks_path)))
         else:
             other.append(warning)
     by_case = defaultdict(list)
     for suspicion in sorted(found, key=lambda suspicion: -suspicion.ratio):
         by_case[suspicion.case].append(suspicion)
-    cases = [
-        {
-            "name": dataset.cases[n].name,
-            "reasons": [suspicion.reason for suspicion in own],
-            "picture": _picture(own[0], dataset, annotations, scan) if rank < MOST_PICTURED else None,
-        }
-        for rank, (n, own) in enumerate(by_case.items())
-    ]
+    # Every case's worst reason has a picture before any second reason has.
+    ranked = sorted(((rank, each) for own in by_case.values() for rank, each in enumerate(own)), key=lambda r: r[0])
+    pictured, cases = {each for _, each in ranked[:MOST_PICTURED]}, list[dict[str, Any]]()
+    for n, own in by_case.items():
+        pictures = _CasePictures(dataset, annotations, n, scan, next((t for t in trials if t.case == n), None))
+        cases += [
+            {
+                "name": dataset.cases[n].name,
+                "reasons": [each.reason],
+                "picture": pictures.of(each) if each in pictured else None,
+            }
+            for each in own
+        ]
     return {"cases": cases, "other": other}
 
 
@@ -103,8 +111,8 @@ def _odd_shapes(dataset: Dataset, annotations: Annotations, shapes: Mapping[int,
             yield Suspicion(cases[n], reason, ratio, label, meshes[n])
 
 
-def _odd_trials(dataset: Dataset, annotations: Annotations, trials: Sequence[Trial]) -> Iterator[Suspicion]:
-    for label in annotations.matches:
+def _odd_trials(dataset: Dataset, trials: Sequence[Trial]) -> Iterator[Suspicion]:
+    for label in dataset.structures:
         for n, ratio in outliers(np.array([1 - trial.dice.get(label, np.nan) for trial in trials])).items():
             trial = trials[n]
             reason = f"when left out, {dataset.structures[label]} was predicted with a Dice of {trial.dice[label]:.2f}"
@@ -113,24 +121,58 @@ def _odd_trials(dataset: Dataset, annotations: Annotations, trials: Sequence[Tri
         errors = np.array([trial.errors[landmark] for trial in trials])
         for n, ratio in outliers(errors, _ODD_LANDMARK_RATIO).items():
             reason = f"when left out, landmark {name} was {figure(errors[n], 2)} mm off, {ratio:.0f} times the usual"
-            guess = trials[n].placement.positions[landmark]
-            yield Suspicion(trials[n].case, reason, ratio, landmark=landmark, guess=guess)
+            yield Suspicion(trials[n].case, reason, ratio, landmark=landmark)
 
 
-def _picture(
-    suspicion: Suspicion, dataset: Dataset, annotations: Annotations, scan: Callable[[int], Volume] | None
-) -> dict[str, Any] | None:
-    n = suspicion.case
-    if suspicion.landmark is not None and scan:
-        name = dataset.landmark_names[suspicion.landmark]
-        return point_views(scan(n), name, annotations.landmarks[n, suspicion.landmark], suspicion.guess)
-    labels = [label for label, matches in annotations.matches.items() if n in matches]
-    if not labels:
-        return None
-    label = suspicion.label or min(labels, key=lambda each: annotations.matches[each][n].dice)
-    region, own = annotations.regions[label][n], annotations.matches[label][n].mesh
-    outlines = [
-        Outlines(Volume(region.inside, region.mask.grid), {1: 0}, dashed=True),
-        Outlines(suspicion.mesh or own, {1: list(annotations.matches).index(label)}),
-    ]
-    return structure_views(scan(n) if scan else Volume(region.mask.array, region.mask.grid), own.vertices, outlines)
+@dataclass(frozen=True, eq=False)
+class _CasePictures:
+    dataset: Dataset
+    annotations: Annotations
+    case: int
+    scan: Callable[[int], Volume] | None
+    trial: Trial | None
+
+    def of(self, suspicion: Suspicion) -> dict[str, Any] | None:
+        """A warning is about what it quotes, or else about the case's worst structure or all its landmarks."""
+        if suspicion.landmark is not None:
+            return self._landmarks([suspicion.landmark])
+        if suspicion.label is not None:
+            return self._structure(suspicion.label, suspicion.mesh)
+        names, reason = self.dataset.landmark_names, suspicion.reason
+        quoted = [n for n, name in enumerate(names) if repr(name) in reason]
+        if picture := self._landmarks(sorted(quoted, key=lambda n: reason.index(repr(names[n])))):
+            return picture
+        matches = {label: own[self.case] for label, own in self.annotations.matches.items() if self.case in own}
+        named = [
+            label for label, name in self.dataset.structures.items() if re.search(rf"\b{re.escape(name)}\b", reason)
+        ]
+        labels = named or sorted(matches, key=lambda label: matches[label].dice) or [*self._masks]
+        if labels and (named or not suspicion.about_landmarks):
+            mesh = matches[labels[0]].mesh if labels[0] in matches else None
+            return self._structure(labels[0], mesh)
+        return self._landmarks(range(len(names)))
+
+    @cached_property
+    def _masks(self) -> dict[int, Mask]:
+        """The user's own, with the cavities and small parts that a mesh may leave out."""
+        labels = self.dataset.cases[self.case].read_labels()
+        return split_masks(labels) if labels else {}
+
+    def _landmarks(self, numbers: Iterable[int]) -> dict[str, Any] | None:
+        names, positions = self.dataset.landmark_names, self.annotations.landmarks[self.case]
+        numbers = [n for n in numbers if np.isfinite(positions[n, 0])]
+        if not numbers or not self.scan:
+            return None
+        guesses = {names[n]: self.trial.placement.positions[n] for n in numbers} if self.trial else {}
+        return point_views(self.scan(self.case), {names[n]: positions[n] for n in numbers}, guesses)
+
+    def _structure(self, label: int, mesh: Mesh | None) -> dict[str, Any] | None:
+        if mask := self._masks.get(label):
+            drawn = Volume(mask.within(mask.box), mask.grid.cropped(mask.box))
+        elif region := self.annotations.regions.get(label, {}).get(self.case):  # the user gave a mesh
+            drawn = Volume(region.inside, region.mask.grid)
+        else:
+            return None
+        colour = list(self.dataset.structures).index(label)
+        outlines = [Outlines(drawn, 0, dashed=True), *([Outlines(mesh, colour)] if mesh else [])]
+        return structure_views(self.scan(self.case) if self.scan else drawn, outlines)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anatomark.io.tables import write_table
 from anatomark.labelling.fitted.labeller import FitLabeller
-from anatomark.report.appearance import appearances
+from anatomark.report.appearance import affordable_cases, appearances
 from anatomark.report.atoms import atom_sheets
 from anatomark.report.charts import cumulative_chart
 from anatomark.report.page import write_page
@@ -23,15 +23,14 @@ def write_training_report(training: Training, path: str | Path) -> None:
     path, dataset, prepared, model = Path(path), training.dataset, training.prepared, training.model
     annotations, examples = prepared.annotations, list(prepared.examples.values())
     names, landmarks = [case.name for case in dataset.cases], dataset.landmark_names
-    parts = dict(zip(model.pipeline.labels, model.pipeline.structures, strict=True))
-    shapes = {label: part.shape for label, part in parts.items()}
+    shapes = {label: shape for label, name in model.structures.items() if (shape := model.shape_models.get(name))}
     labeller = model.pipeline.labeller
     fits = zip(labeller.labels, labeller.structures, strict=True) if isinstance(labeller, FitLabeller) else ()
 
     # Workers of its own, as those of the training would go on reporting progress.
-    found = appearances(
-        examples, len(landmarks), replace(prepared.context, workers=Workers(prepared.context.workers.jobs))
-    )
+    context = replace(prepared.context, workers=Workers(prepared.context.workers.jobs))
+    most = affordable_cases(len(landmarks), bool(model.structures), context.effort)
+    found = appearances(examples, len(landmarks), most, context)
     table = path.with_suffix(".categories.csv")
     if landmarks:
         rows = (
@@ -55,6 +54,7 @@ def write_training_report(training: Training, path: str | Path) -> None:
         views=np.array([views.min(axis=0), np.median(views, axis=0), views.max(axis=0)]),
         annotations=annotations,
         accuracy=_accuracy(training),
+        formless=[name for label, name in model.structures.items() if label not in shapes],
         appearances=dict(zip(landmarks, found, strict=True)),
         table=table.name,
         shapes=shape_sections(dataset, annotations, shapes),
@@ -78,6 +78,8 @@ def _accuracy(training: Training) -> dict[str, Any]:
         "error_chart": cumulative_chart(errors, "landmark error, mm"),
         "dice_chart": cumulative_chart(dice, "Dice", dice=True),
         "structures": {name: _spread(values, np.min) for name, values in dice.items()},
+        "all_structures": _spread(np.ravel([*dice.values()]), np.min),
+        "all_landmarks": (present.sum(), missing.sum(), _spread(np.ravel([*errors.values()]), np.max)),
         "landmarks": {
             name: (present[n], missing[n], _spread(values, np.max)) for n, (name, values) in enumerate(errors.items())
         },

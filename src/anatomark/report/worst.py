@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-import numpy as np
-from scipy import ndimage
-
 from anatomark.evaluation import Evaluation, LandmarkScore, StructureScore
-from anatomark.geometry import Grid, Volume
-from anatomark.io.cases import Case, Dataset
+from anatomark.evaluation.scoring import pair_structures, read_mask_pairs
+from anatomark.geometry import Volume
+from anatomark.io.cases import Case
 from anatomark.report.page import figure
 from anatomark.report.slices import Outlines, point_views, structure_views
 from anatomark.runtime.errors import AnatomarkError
@@ -17,7 +15,6 @@ from anatomark.runtime.errors import AnatomarkError
 Score = TypeVar("Score", LandmarkScore, StructureScore)
 
 _MOST_PICTURED = 4  # of structures, and again of landmarks
-_SEARCHED_SIDE = 96
 
 
 def worst_cases(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -28,28 +25,21 @@ def worst_cases(evaluation: Evaluation) -> list[dict[str, Any]]:
     structures = sorted((s for s in evaluation.structures if s.true_volume), key=lambda s: s.dice)
     landmarks = sorted((s for s in evaluation.landmarks if not math.isnan(s.error)), key=lambda s: -s.error)
     scores: list[LandmarkScore | StructureScore] = [*_one_a_case(structures), *_one_a_case(landmarks)]
-    cases = []
+    cases, values = [], pair_structures(evaluation.truth.structures, evaluation.predicted.structures)
     for score in scores:
         truth, predicted, reasons, picture = truths[score.case], predictions.get(score.case), [_reason(score)], None
         try:
             if isinstance(score, StructureScore):
-                picture = _structure(score, truth, predicted, evaluation.predicted)
+                picture = _structure(truth, predicted, score.label, values[score.label])
             elif truth.image_path and truth.landmarks:
                 found = predicted.landmarks.select([score.landmark]) if predicted and predicted.landmarks else None
                 position = truth.landmarks.select([score.landmark]).positions[0]
-                picture = point_views(
-                    truth.read_image(), score.landmark, position, found[score.landmark] if found else None
-                )
+                guesses = {score.landmark: found.positions[0]} if found and found.present[0] else {}
+                picture = point_views(truth.read_image(), {score.landmark: position}, guesses)
         except AnatomarkError as error:  # scoring reads no scan, so a damaged one shows only here
             reasons.append(f"no picture: {error}")
         cases.append({"name": score.case, "reasons": reasons, "picture": picture})
     return cases
-
-
-def predicted_label(score: StructureScore, predicted: Dataset) -> int:
-    """The value that the predictions use for a scored structure."""
-    values = {name.casefold(): value for value, name in predicted.structures.items()}
-    return values.get(score.structure.casefold(), score.label)
 
 
 def _one_a_case(scores: Iterable[Score]) -> list[Score]:
@@ -67,25 +57,9 @@ def _reason(score: LandmarkScore | StructureScore) -> str:
     return f"{score.structure}: Dice {score.dice:.3f}, surfaces {figure(score.surface_mean, 2)} mm apart on average"
 
 
-def _structure(
-    score: StructureScore, case: Case, predicted: Case | None, predictions: Dataset
-) -> dict[str, Any] | None:
-    """Views through the thickest part of what is wrong."""
-    if (truth := case.read_labels()) is None:
-        return None
-    outlines = [Outlines(truth, {score.label: 0}, dashed=True)]
-    masks = [Volume(truth.array == score.label, truth.grid)]
-    if predicted and score.predicted_volume and (found := predicted.read_labels()):
-        value = predicted_label(score, predictions)
-        outlines.append(Outlines(found, {value: list(case.structures).index(score.label)}))
-        masks.append(Volume(found.array == value, found.grid))
-    boxes = [mask.grid.cropped(box) for mask in masks for box in ndimage.find_objects(mask.array.view(np.uint8))]
-    corners = np.vstack([box.corners for box in boxes])
-    grid = Grid.around(corners, max(np.ptp(corners, axis=0).max() / _SEARCHED_SIDE, truth.grid.spacing.min()))
-    maps = [mask.grid.world_to_index @ grid.index_to_world for mask in masks]
-    drawn = [
-        ndimage.affine_transform(m.array, a, output_shape=grid.shape, order=0) for m, a in zip(masks, maps, strict=True)
-    ]
-    wrong = ndimage.gaussian_filter(np.logical_xor.reduce(drawn).astype(np.float32), max(grid.shape) / 25)
-    centre = grid.to_world(np.array(np.unravel_index(wrong.argmax(), wrong.shape))) if wrong.any() else None
-    return structure_views(case.read_image() if case.image_path else masks[0], corners, outlines, centre)
+def _structure(case: Case, predicted: Case | None, label: int, value: int | None) -> dict[str, Any] | None:
+    for _, pair in read_mask_pairs(case, predicted, {label: value}):
+        truth, found = Volume(pair.truth, pair.grid), Volume(pair.predicted, pair.grid)
+        outlines = [Outlines(truth, 0, dashed=True), Outlines(found, list(case.structures).index(label))]
+        return structure_views(case.read_image() if case.image_path else truth, outlines)
+    return None
