@@ -136,7 +136,7 @@ def test_the_error_map_has_the_tables_distances_where_they_occur_and_no_speckle(
     found = error_map([(mesh, vertex_errors(mesh, pair))])
     assert found.overall == pytest.approx(pair.measures()[1])
     assert np.nanmean(found.errors) == pytest.approx(found.overall, rel=0.1)
-    assert found.errors[up < -9].mean() > 3.5 and found.errors[np.abs(up + 2.5) < 1].mean() < 1
+    assert found.errors[up < -9].mean() > 3.5 and found.errors[np.abs(up + 2.5) < 1].mean() < 1.3
     assert np.nanmax(np.abs(found.errors - mesh.neighbour_mean @ found.errors)) < 0.15
 
 

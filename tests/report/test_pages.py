@@ -66,7 +66,7 @@ def test_training_report(training, tmp_path, visit):
     mean = drawing(canvas)
     page.locator("#shapes input").first.fill("2.5")
     assert drawing(canvas) != mean
-    page.locator("#shapes button").first.click()
+    page.locator("#shapes .sliders button").first.click()
     assert drawing(canvas) == mean
 
     with (tmp_path / "model.categories.csv").open(encoding="utf-8-sig") as file:

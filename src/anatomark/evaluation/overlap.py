@@ -33,16 +33,14 @@ class MaskPair:
     def surface_distances(self) -> tuple[np.ndarray, np.ndarray]:
         """The centres (n, 3) of both masks' surface voxels, and how far each is from the other surface, in mm."""
         masks = self.predicted, self.truth
-        points = [self._centres(_surface(mask)) for mask in masks]
-        trees = [KDTree(own, leafsize=32, balanced_tree=False) for own in reversed(points)]
+        surfaces = [_surface(mask) for mask in masks]
         if self.ignored is not None:
-            # Where the ignored voxels cut them, the two agree by that alone.
-            drawn = [self._centres(_surface(mask | self.ignored) & mask) for mask in masks]
-            points = drawn if any(map(len, drawn)) else points
+            # Where the ignored voxels cut them, the two would agree by that alone.
+            drawn = [_surface(mask | self.ignored) & mask for mask in masks]
+            surfaces = drawn if all(each.any() for each in drawn) else surfaces
+        points = [self.grid.to_world(np.argwhere(each.T)[:, ::-1]) for each in surfaces]
+        trees = [KDTree(own, leafsize=32, balanced_tree=False) for own in reversed(points)]
         return np.vstack(points), np.concatenate([tree.query(own)[0] for tree, own in zip(trees, points, strict=True)])
-
-    def _centres(self, mask: np.ndarray) -> np.ndarray:
-        return self.grid.to_world(np.argwhere(mask.T)[:, ::-1])
 
 
 def mask_pairs(
