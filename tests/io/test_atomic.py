@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anatomark.io.atomic import atomic_path, remove_partial_files, safe_name, safe_names
+from anatomark.io.atomic import atomic_path, remove_partial_files, safe_name, safe_names, scratch_folder
 
 awkward = st.text("aA.%/\\ :2Fé\u0301e\n", max_size=4) | st.text(max_size=300)
 
@@ -25,6 +25,8 @@ def test_the_bytes_reach_the_disk_before_the_name_does(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: flushed.append((os.fstat(file).st_size, path.exists())))
     with atomic_path(path) as partial:
         partial.write_text("whole")
+    with scratch_folder() as folder, atomic_path(folder / "draft.csv") as partial:
+        partial.write_text("not kept")
     assert flushed == [(5, False)]
 
 

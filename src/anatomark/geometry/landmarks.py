@@ -91,15 +91,16 @@ class Landmarks:
 
     def select(self, names: Sequence[str]) -> "Landmarks":
         """These landmarks in this order, and the curves that stay whole. One not listed here comes out unannotated."""
-        known = dict(zip(self.names, zip(self.positions, self.status, strict=True), strict=True))
-        rows = [known.get(name, (np.full(3, np.nan), Status.UNANNOTATED)) for name in names]
+        known = {name: row for row, name in enumerate(self.names)}
+        rows, status = [known.get(name, -1) for name in names], (*self.status, Status.UNANNOTATED)
+        positions = np.vstack([self.positions, np.full(3, np.nan)])[rows]
         places = {name: place for place, name in enumerate(names)}
         curves = tuple(
             replace(curve, indices=tuple(places[self.names[index]] for index in curve.indices))
             for curve in self.curves
             if all(self.names[index] in places for index in curve.indices)
         )
-        return Landmarks(tuple(names), np.array([row[0] for row in rows]), tuple(row[1] for row in rows), curves)
+        return Landmarks(tuple(names), positions, tuple(status[row] for row in rows), curves)
 
     def with_curves_of(self, source: "Landmarks", pairs: Iterable[tuple[Curve, Curve]]) -> "Landmarks":
         """These landmarks, with the second curve of each pair spread evenly along the first, which is `source`'s.

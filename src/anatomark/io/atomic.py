@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import secrets
+import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _PARTIAL = ".anatomark-partial-"
+_SCRATCH = "anatomark-scratch-"
 _UNSAFE = r'[%<>:"/\\|?*\x00-\x1f\x7f\ud800-\udfff]|\A[. ]|[. ]\Z'
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|\Z)", re.IGNORECASE)
 _LONGEST_NAME = 200  # bytes, which leaves room for suffixes within the usual 255
@@ -25,10 +27,18 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     partial = path.with_name(_PARTIAL + secrets.token_hex(6) + "".join(path.suffixes[-3:]))
     try:
         yield partial
-        _flush(partial)
+        if not any(part.startswith(_SCRATCH) for part in path.parts):
+            _flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. Its files need not outlast a power cut, so writing there does not wait for the disk."""
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH) as name:
+        yield Path(name)
 
 
 def _flush(path: Path) -> None:

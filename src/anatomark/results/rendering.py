@@ -1,7 +1,6 @@
 """One prediction as the bytes of its files, ready to be sent home from a worker."""
 
 import hashlib
-import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ import numpy as np
 from anatomark.geometry import Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
-from anatomark.io.atomic import safe_names
+from anatomark.io.atomic import safe_names, scratch_folder
 from anatomark.io.labels import write_labels
 from anatomark.io.landmarks import table, write_landmarks
 from anatomark.io.meshes import write_mesh
@@ -55,8 +54,7 @@ def render(prediction: "Prediction", case: str, stem: str, formats: Collection[s
 
     The latter go in exports/, since a second file for a case in labels/ or landmarks/ would spoil it as training data.
     """
-    with tempfile.TemporaryDirectory(prefix="anatomark-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         _write_landmarks(prediction, folder, stem, formats)
         notes = tuple(_write_structures(prediction, folder, stem, formats))
         _write_tables(prediction, folder, case)

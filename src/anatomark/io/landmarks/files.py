@@ -153,8 +153,9 @@ def write_cohort(cohort: Mapping[str, Landmarks], path: str | Path) -> None:
         write_table(path, *table.cohort_table(cohort))
     else:
         names = tuple(dict.fromkeys(name for landmarks in cohort.values() for name in landmarks.names))
-        curves = max((landmarks.select(names).curves for landmarks in cohort.values()), key=len, default=())
-        alike = {case: replace(landmarks.select(names), curves=curves) for case, landmarks in cohort.items()}
+        alike = {case: landmarks.select(names) for case, landmarks in cohort.items()}
+        curves = max((landmarks.curves for landmarks in alike.values()), key=len, default=())
+        alike = {case: replace(landmarks, curves=curves) for case, landmarks in alike.items()}
         write_text(path, morphometrics.format_tps(alike) if suffix == ".tps" else morphometrics.format_nts(alike))
 
 

@@ -52,13 +52,13 @@ def match_points(cohort: Mapping[str, PointList]) -> Matching:
     fixed = match_names({case: _picked(points.names, points.fixed) for case, points in cohort.items()})
     versions, refused = _match_curves(cohort)
     own = {case: dict(zip(cohort[case].fixed, names, strict=True)) for case, names in fixed.own.items()}
-    along: dict[str, tuple[str, ...]] = {}
+    along, taken = dict[str, tuple[str, ...]](), set[str]()
     resampled: dict[str, list[tuple[Curve, str]]] = {}
     for name, curves in versions.items():
         counts = sorted(len(curve.indices) for curve in curves.values())
         count, labels = counts[len(counts) // 2], {_picked(cohort[c].labels, curves[c].indices) for c in curves}
-        taken = {point for points in along.values() for point in points}
         along[name] = labels.pop() if len(labels) == 1 and taken.isdisjoint(*labels) else names_along(name, count)
+        taken.update(along[name])
         for case, curve in curves.items():
             if len(curve.indices) == count:
                 own.get(case, {}).update(zip(curve.indices, along[name], strict=True))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -106,8 +106,7 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
         for triple in triples:
             label = triple.name if len(triples) > 1 or name is None else row[name]
             cases[None if case is None else row[case]].append(_Point(line, row, label, next(numbers), status, member))
-    for points in cases.values():
-        _refuse_repeats(table, points, triples)
+    _refuse_repeats(table, cases.values(), triples)
     return {
         key: PointList.of(
             [point.label for point in points],
@@ -154,17 +153,14 @@ def _case_and_name(table: Table, triples: list[_Triple]) -> tuple[int | None, in
     return case, name
 
 
-def _refuse_repeats(table: Table, points: list[_Point], triples: list[_Triple]) -> None:
+def _refuse_repeats(table: Table, cases: Iterable[list[_Point]], triples: list[_Triple]) -> None:
     """A name that comes again within a case is another rater's point or another case's, and no new landmark.
 
     Points that all have one name, or none, are only repeats if another column says so.
     """
     others = set(range(len(table.header))).difference(*(triple.columns for triple in triples))
-    raters, named = set(map(table.column, _REPEATS)), len({point.label for point in points}) > 1
-    first: dict[tuple[str, str], _Point] = {}
-    for point in points:
-        if (other := first.setdefault((point.curve[0], point.label), point)) is point:
-            continue
+    raters = set(map(table.column, _REPEATS))
+    for other, point, named in (repeat for points in cases for repeat in _repeats(points)):
         differing = sorted(column for column in others if point.row[column] != other.row[column])
         in_words = not all(is_number(point.row[column]) for column in differing)
         if (point.label and (named or in_words)) or raters.intersection(differing):
@@ -174,6 +170,15 @@ def _refuse_repeats(table: Table, points: list[_Point], triples: list[_Triple]) 
                 f"{what} repeated in lines {other.line} and {point.line}{apart}",
                 "keep one row for each landmark of a case, and title the column of cases 'case'",
             )
+
+
+def _repeats(points: list[_Point]) -> Iterator[tuple[_Point, _Point, bool]]:
+    """Each point after the first with its label, and whether the case has other labels too."""
+    first: dict[tuple[str, str], _Point] = {}
+    named = len({point.label for point in points}) > 1
+    for point in points:
+        if (other := first.setdefault((point.curve[0], point.label), point)) is not point:
+            yield other, point, named
 
 
 def _triples(header: list[str]) -> list[_Triple]:
