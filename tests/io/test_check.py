@@ -204,6 +204,11 @@ def test_placeholders_are_named(root, value, severity):
     assert_finds(root, (severity, "landmarks/case0.csv", f"{value}, {value}, {value}"))
 
 
+def test_a_placeholder_that_is_marked_as_placed(root):
+    positions = np.where(np.arange(6)[:, None] == 5, -1, LANDMARKS.positions)
+    assert_landmarks_give(root, "error", "'nape' as placed, but at the placeholder -1, -1, -1", positions=positions)
+
+
 def test_voxel_axes_in_another_order_in_every_case(tmp_path):
     cube = Grid.from_axes((32, 32, 32), 2 * np.eye(3), np.zeros(3))
     for seed in range(3):

@@ -41,6 +41,7 @@ FOREIGN = {
         (-1, -2, 3),
     ),
     "stated above.csv": ("# frame = RAS; units: centimetres\ntip,1,2,3\n", (-10, -20, 30)),
+    "heading.csv": ("# Coordinates in RAS (cm)\n# scanned in LPS order\nx,y,z\n1,2,3\n", (-10, -20, 30)),
     "inches.txt": ("x_lps_in y_lps_in z_lps_in\n1 2 10\n", (25.4, 50.8, 254)),
     "voxel.csv": ("name,i,j,k\na,1,2,3\n", (101, 4, 9)),
     "named m.csv": ("case,M_x_lps_mm,M_y_lps_mm,M_z_lps_mm\na,1,2,3\n", (1, 2, 3)),

@@ -21,7 +21,7 @@ from anatomark.check.names import gaps
 from anatomark.check.scans import Summary
 from anatomark.geometry import Landmarks
 from anatomark.io.landmarks.files import which_case
-from anatomark.io.landmarks.points import PointList
+from anatomark.io.landmarks.points import PointList, are_placeholders
 from anatomark.io.problems import Problems, called, listed
 from anatomark.io.voxels import RAS_SIGNS
 
@@ -87,6 +87,10 @@ def _is_placed(case: _Annotated, usually_zero: np.ndarray) -> bool:
         if not landmarks.missing.any():
             alone = case.summary.case.labels_path is None and not case.summary.case.mesh_paths
             case.report(alone, "no landmark is placed", mend)
+        return False
+    if (held := are_placeholders(case.points.numbers)).any():
+        where = ", ".join([f"{case.points.numbers[held][0, 0]:.0f}"] * 3)
+        case.report(True, f"it marks {case.names(held)} as placed, but at the placeholder {where}", mend)
         return False
     zero = (case.points.numbers == 0).all(axis=1)
     if zero.sum() > 1:

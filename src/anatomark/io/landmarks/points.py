@@ -17,7 +17,7 @@ from anatomark.runtime.errors import AnatomarkError
 
 FARTHEST = 1e9  # in any unit; keeps later arithmetic finite
 # What tools and people put in all three coordinates of a point that was not placed.
-PLACEHOLDERS = (-1, -99, *(sign * (10**digits - 1) for digits in range(3, 9) for sign in (1, -1)))
+_PLACEHOLDERS = (-1, -99, *(sign * (10**digits - 1) for digits in range(3, 9) for sign in (1, -1)))
 
 FRAMES = {"lps": "LPS", "ras": "RAS"} | dict.fromkeys(
     ("voxel", "voxels", "vox", "ijk", "index", "pixel", "pixels", "px"), "voxel"
@@ -55,6 +55,10 @@ def coordinates(rows: Sequence[Row], announced: str | None = None) -> np.ndarray
         where = f" from line {rows[0][0]} on" if rows else ""
         raise AnatomarkError(f"it announces {announced[:20]} but has {len(rows)} points{where}", "export it again")
     return np.reshape(parse_numbers(rows), (-1, 3))
+
+
+def are_placeholders(numbers: np.ndarray) -> np.ndarray:
+    return np.isin(numbers[:, 0], _PLACEHOLDERS) & (numbers == numbers[:, :1]).all(axis=1)
 
 
 def curve_kind(curve: Curve) -> str:
@@ -123,8 +127,7 @@ class PointList:
         limits.check_count(len(labels), limits.MAX_LANDMARKS, "landmarks")
         labels = [unicodedata.normalize("NFC", label.strip()) for label in labels]
         array, stated = np.array(numbers, dtype=float).reshape(len(labels), 3), status or [None] * len(labels)
-        held = np.isin(array[:, 0], PLACEHOLDERS) & (array == array[:, :1]).all(axis=1)
-        held &= np.array([own is None for own in stated], dtype=bool)
+        held = are_placeholders(array) & np.array([own is None for own in stated], dtype=bool)
         blank, usable = np.isnan(array).all(axis=1) | held, (np.abs(array) < FARTHEST).all(axis=1)
         states = tuple(
             own or (Status.UNANNOTATED if empty else Status.PRESENT) for own, empty in zip(stated, blank, strict=True)

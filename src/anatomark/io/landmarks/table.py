@@ -45,6 +45,11 @@ _DEFINED = {"1": Status.PRESENT, "true": Status.PRESENT, "0": Status.UNANNOTATED
 _AXES = {"xyz": None, "lps": "LPS", "ras": "RAS", "ijk": "voxel"}
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _FILLER = {"pos", "position", "coord", "coordinate", "world"}
+# A line that says nothing but the frame or the unit, such as '# Coordinates in RAS (cm)'.
+_HEADING = re.compile(
+    rf"\W*((?:(?:coordinates|landmarks|points|space|orientation|in|lps|ras|{'|'.join(MM_PER_UNIT)})\b\W*+)++)",
+    re.IGNORECASE,
+)
 _CODE = re.compile(r"[lr][ap][si]", re.IGNORECASE)  # a frame, though not all of these are known
 
 
@@ -126,6 +131,11 @@ def _frame_and_unit(table: Table, triples: list[_Triple]) -> tuple[str | None, s
         raise AnatomarkError("its columns state different frames or units", "title all of them like tip_x_lps_mm")
     frames = {t.frame for t in triples} | {parse_frame(w) for w in _stated(table, "frame", "coordinate_?system")}
     units = {t.unit for t in triples} | {parse_unit(word) for word in _stated(table, "units?")}
+    for line in table.preamble.splitlines():
+        if found := _HEADING.fullmatch(line):
+            words = [word.casefold() for word in re.findall(r"[^\W_]+", found[1])]
+            frames |= {FRAMES[word] for word in words if word in ("lps", "ras")}
+            units |= {parse_unit(word) for word in words if word in MM_PER_UNIT}
     if table.column("defined") is not None and table.column("locked") is not None:
         units.add("mm")  # Slicer's own table
     frame, unit = _only(frames, "frames"), _only(units, "units")
