@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from ball_scans import BALL, ball_prediction, ball_structure, sphere, within
 from pages import MARKUP, drawing
+from studies import constellations, write_study
 
 from anatomark import report
 from anatomark.evaluation import evaluate
@@ -123,4 +124,21 @@ def test_shape_report(training, tmp_path, visit):
     analyse_shapes(training.dataset.subset(range(5)), tmp_path, vertices=150)
     page = visit(tmp_path / "report.html")
     assert drawn_figures(page) >= 2
-    assert page.locator(".chart").count() == 2 * 3
+    assert page.locator(".chart:has(.series)").count() == 3 * 3
+
+
+def test_comparison_report(tmp_path, visit):
+    shapes, groups = constellations(16), ["<b>ill</b>", "well"] * 8
+    shapes[::2, 5] += 4
+    analyse_shapes(write_study(tmp_path / "data", shapes, state=groups), tmp_path / "out", compare=["state", "size"])
+    page = visit(tmp_path / "out/report.html")
+    assert drawn_figures(page) == 1 + 2 * 3
+    assert page.locator("#tests tbody tr").count() == 2
+    by_state = page.locator(".comparison").first
+    assert "<b>ill</b> (8)" in by_state.inner_text() and "p5" in by_state.inner_text()
+    assert by_state.locator("circle").count() == 3 * 16
+    picture = by_state.locator("canvas").first
+    picture.evaluate("canvas => (window.before = canvas.toDataURL())")
+    by_state.locator("input[type=range]").fill("5")
+    page.wait_for_timeout(300)
+    assert picture.evaluate("canvas => canvas.toDataURL() !== window.before")

@@ -1,4 +1,4 @@
-"""The commands that need no model: check, shapes and convert."""
+"""The commands that need no model: check and convert."""
 
 from argparse import Namespace
 from typing import Any
@@ -20,21 +20,6 @@ def check(options: Namespace) -> bool:
         terminal.say(f"Ready to train: {_contents(open_dataset(options.data, **reading_options(options)))}.")
     terminal.say(f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}.")
     return bool(errors)
-
-
-def shapes(options: Namespace) -> bool:
-    from anatomark.morphometry.analysis import analyse_shapes
-
-    dataset = open_dataset(options.data, frame=options.frame, unit=options.unit, images_required=False)
-    with terminal.progress() as show:
-        show("Putting the shapes in correspondence", 0, 0)
-        analysis = analyse_shapes(
-            dataset, options.out, vertices=options.vertices, jobs=options.jobs, overwrite=options.overwrite
-        )
-    for warning in analysis.warnings:
-        terminal.warn(warning)
-    terminal.say(f"Wrote the meshes, the shape model's tables and a report to {options.out}")
-    return False
 
 
 def convert(options: Namespace) -> bool:

@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("predicting", _predict),
         ("scoring", _evaluate),
         ("scoring", _crossval),
-        ("data", _shapes),
+        ("studying", _shapes),
         ("data", _convert),
     ]:
         name = describe.__name__.removeprefix("_")
@@ -56,7 +56,7 @@ _PURPOSES = {
     "predict": "Find landmarks, masks and meshes in new scans.",
     "evaluate": "Score predictions against the truth.",
     "crossval": "Estimate the accuracy by cross-validation.",
-    "shapes": "Make corresponding meshes and a shape model from labels alone.",
+    "shapes": "Model, measure and compare the shapes of landmarks, labels or meshes.",
     "convert": "Rewrite landmarks in another format.",
 }
 
@@ -100,6 +100,7 @@ def _predict(command: argparse.ArgumentParser) -> None:
         help=f"also write these, separated by commas, to OUT/exports: {', '.join(_FORMATS)}",
     )
     command.add_argument("--candidates", action="store_true", help="write each landmark's ranked candidates")
+    _measuring(command)
 
 
 def _evaluate(command: argparse.ArgumentParser) -> None:
@@ -123,8 +124,16 @@ def _crossval(command: argparse.ArgumentParser) -> None:
 
 
 def _shapes(command: argparse.ArgumentParser) -> None:
-    command.add_argument("data", type=Path, metavar="DATA", help="a folder with labels/ or meshes/")
+    command.add_argument("data", type=Path, metavar="DATA", help="landmarks, labels, meshes, predictions or a model")
     _out(command, "OUT", "the folder of meshes, tables and the report", required=True)
+    add = command.add_argument
+    add("--compare", action="append", default=[], metavar="COLUMN", help="test shape against this column of cases.csv")
+    add("--adjust", action="extend", nargs="+", default=[], metavar="COLUMN", help="allow for these, such as size")
+    add("--together", nargs="*", metavar="STRUCTURE", help="also analyse these as one shape (default: all structures)")
+    add("--keep-size", action="store_true", help="align the shapes without scaling them")
+    add("--no-sliding", dest="slide", action="store_false", help="leave semilandmarks where they were placed")
+    add("--model", type=Path, metavar="EARLIER", help="fit the cases to this earlier OUT, and complete partial ones")
+    _measuring(command)
     _vertices(command)
     _overwrite(command, "replace earlier results")
     _jobs(command)
@@ -169,6 +178,12 @@ def _training(command: argparse.ArgumentParser) -> None:
     add("--sparsity", type=_above(0), metavar="N", help="atoms in each code")
     add("--lambda", dest="weight", type=float, metavar="X", help="the weight between the two dictionaries, from 0 to 1")
     add("--positions", type=_above(0), metavar="N", help="places searched along each normal")
+
+
+def _measuring(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--points", type=Path, metavar="FILE", help="landmarks placed on the mean shape, to carry to every case")
+    add("--measure", type=Path, metavar="FILE", help="a table of distances and angles, like 'length,distance,tip,base'")
 
 
 def _scoring(command: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from anatomark.cli.terminal import counted
 from anatomark.model.trained import load
 from anatomark.results.batch import Batch
 from anatomark.results.folder import open_results
+from anatomark.results.measured import read_measuring, write_measured
 from anatomark.results.rendering import check_formats
 from anatomark.results.review import read_review
 from anatomark.results.sources import find_sources, name_cases
@@ -21,6 +22,7 @@ def predict(options: Namespace) -> bool:
     formats = {*options.format, *(["candidates"] if options.candidates else [])}
     check_formats(formats)
     model = load(options.model)
+    measuring = read_measuring(options.points, options.measure, model)
     sources, unusable = find_sources(options.inputs, series=options.series, channel=options.channel)
     if not sources:
         raise AnatomarkError(next(iter(unusable.values())))
@@ -48,6 +50,7 @@ def predict(options: Namespace) -> bool:
         try:
             batch.run(model, batch.plan(named))
             write_summaries(batch)
+            write_measured(folder, model, measuring, batch.failures)
         finally:
             show_notes(batch)
     terminal.say(outcome(batch))

@@ -183,6 +183,11 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("#") and not any(cells[1:])
 
 
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or says in one of the usual ways that it has no value."""
+    return cell.casefold() in _NO_VALUE
+
+
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(_plain(cell)))
 

@@ -1,207 +1,229 @@
-"""Shape statistics from labels alone: corresponding meshes, their shape model, and how good that model is."""
+"""A shape study, from landmarks, masks or meshes to its tables and its report."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
 from anatomark.check.dataset import MIN_CASES
-from anatomark.geometry.transforms import Similarity
-from anatomark.io.atomic import atomic_path, safe_names
+from anatomark.geometry import Landmarks
 from anatomark.io.dataset import Dataset, open_dataset
-from anatomark.io.folders import visible
-from anatomark.io.meshes import write_mesh
-from anatomark.io.tables import write_table
-from anatomark.preparation import annotate
-from anatomark.report.shapes import write_shape_report
+from anatomark.io.measures import read_measures
+from anatomark.io.problems import called, listed
+from anatomark.morphometry.covariates import Covariate, read_covariate, subjects
+from anatomark.morphometry.model import ProcrustesModel
+from anatomark.morphometry.model_files import read_models
+from anatomark.morphometry.outliers import odd_cases
+from anatomark.morphometry.outputs import check_destination, write_analysis
+from anatomark.morphometry.page import write_shape_report
+from anatomark.morphometry.specimens import LANDMARKS, TOGETHER, Specimens, joined, landmark_specimens
+from anatomark.morphometry.structure import Comparison, StructureShapes, analysed, compared, measured_covariate
+from anatomark.morphometry.study import ShapeAnalysis
+from anatomark.morphometry.surfaces import having_surfaces, surface_specimens
+from anatomark.preparation import Annotations
+from anatomark.results.measuring import Measuring, read_placed
+from anatomark.results.review import REJECTED, REVIEW, read_review
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers, single_threaded
-from anatomark.shapes.correspondence import Match
-from anatomark.shapes.model import ShapeModel
-from anatomark.training.checks import check_options, correspondence_warnings
-from anatomark.training.folds import folds
+from anatomark.training.checks import check_options
 
-_MOST_FOLDS = 50
-_RANDOM_SHAPES = 1000
-_MODES_AS_MESHES = 5
-_MODE_DEVIATIONS = 2
-_COEFFICIENTS, _MODES = "coefficients.csv", "modes.csv"
-
-
-@dataclass(frozen=True, eq=False)
-class Quality:
-    """Each array has a value for 0, 1, 2 ... modes. Distances are root mean squares over the vertices, in mm.
-
-    `compactness` is the share of variance explained, `generalisation` the mean error in rebuilding a left-out shape,
-    and `specificity` the mean distance from a random shape of the model to the nearest real one.
-    """
-
-    compactness: np.ndarray
-    generalisation: np.ndarray
-    specificity: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class StructureShapes:
-    """`matches` and `coefficients` are keyed by case name. Coefficients are in standard deviations."""
-
-    model: ShapeModel
-    matches: dict[str, Match]
-    coefficients: dict[str, np.ndarray]
-    quality: Quality
-
-
-@dataclass(frozen=True, eq=False)
-class ShapeAnalysis:
-    """`structures` are keyed by name, and `warnings` are one line each."""
-
-    structures: dict[str, StructureShapes]
-    warnings: tuple[str, ...]
+Place = str | os.PathLike[str]
 
 
 def analyse_shapes(
-    data: str | os.PathLike[str] | Dataset,
-    out: str | os.PathLike[str],
+    data: Place | Dataset,
+    out: Place,
     *,
+    compare: str | Sequence[str] = (),
+    adjust: str | Sequence[str] = (),
+    together: Sequence[str] | None = None,
+    keep_size: bool = False,
+    slide: bool = True,
+    model: Place | None = None,
+    points: Place | None = None,
+    measure: Place | None = None,
     vertices: int | None = None,
+    frame: str | None = None,
+    unit: str | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
 ) -> ShapeAnalysis:
-    """Put a data set's labels or meshes in correspondence, and write meshes, models, tables and a report to `out`.
+    """Analyse the shapes of a data set's landmarks, labels or meshes, and write models, tables and a report to `out`.
 
-    No scan is needed. `vertices` is roughly each mesh's vertex count. `out` must be new or empty, unless `overwrite`
-    is set; even then, it must not be the folder of the data.
+    The keywords are the options of `anatomark shapes`. `compare` and `adjust` name columns of cases.csv, or "size".
+    `together` names structures to analyse as one, or is empty for all. `model` is an earlier analysis's folder, and
+    `points` and `measure` are files. `out` must be new or empty, unless `overwrite` is set; even then, it must not be
+    the folder of the data.
     """
     check_options(vertices=vertices, jobs=jobs)
-    out, dataset = Path(out), data if isinstance(data, Dataset) else open_dataset(Path(data), images_required=False)
-    dataset = dataset.subset(n for n, case in enumerate(dataset.cases) if case.labels_path or case.mesh_paths)
-    if len(dataset.cases) < MIN_CASES:
-        raise AnatomarkError(
-            f"shapes need at least {MIN_CASES} cases with labels or meshes, and the data set has {len(dataset.cases)}; "
-            "put them in its folder labels/"
-        )
-    _check_destination(out, dataset, overwrite)
-    annotations = annotate(dataset, vertices, Workers(jobs))
-    if not annotations.matches:
-        raise AnatomarkError("no case has a labelled voxel; check the label files and the values in dataset.json")
+    compare, adjust = ([names] if isinstance(names, str) else list(names) for names in (compare, adjust))
+    out, warnings = Path(out), list[str]()
+    points_file, measure_file, model_path = (Path(path) if path else None for path in (points, measure, model))
+    if adjust and not compare:
+        raise AnatomarkError("there is no test to adjust", "give --compare too")
+    if model_path and (vertices or keep_size or not slide or together is not None):
+        raise AnatomarkError("an earlier model fixes the vertices, the size, the sliding and what is analysed together")
+    models = read_models(model_path) if model_path else {}
+    dataset = _cohort(data, frame, unit, 1 if models else MIN_CASES, warnings)
+    check_destination(out, dataset, model_path, overwrite)
+    # Whatever the user has typed wrongly is refused before the long work.
+    columns = {name: read_covariate(name, dataset.cases) for name in [*compare, *adjust]}
+    placed = read_placed(points_file, dataset.landmark_names)
+    if measure_file:
+        read_measures(measure_file, [*dataset.landmark_names, *placed])
+    parts = next((each.parts for each in models.values() if each.parts), ()) or _parts(dataset, together)
 
-    warnings, structures = correspondence_warnings(dataset, annotations), {}
+    cohorts, annotations = _specimens(dataset, models, parts, vertices, Workers(jobs), warnings)
+    groups = dict(zip(_names(dataset), subjects(dataset.cases, compare), strict=True))
+    shapes = {}
     with single_threaded():
-        for label, matches in annotations.matches.items():
-            meshes, cases = [match.mesh for match in matches.values()], [dataset.cases[n] for n in matches]
-            model = ShapeModel.learn(meshes, [annotations.rotations[n] for n in matches])
-            aligned = np.array([model.aligned(mesh) for mesh in meshes])
-            structures[label] = StructureShapes(
-                model,
-                {case.name: match for case, match in zip(cases, matches.values(), strict=True)},
-                {case.name: model.coefficients(mesh) for case, mesh in zip(cases, meshes, strict=True)},
-                model_quality(aligned, [case.group for case in cases], len(model.deviations)),
-            )
-    warnings += [
-        f"{name} is in fewer than {MIN_CASES} cases, so it has no modes; label it in more"
-        for label, name in dataset.structures.items()
-        if len(annotations.matches.get(label, ())) < MIN_CASES
-    ]
-    analysis = ShapeAnalysis({dataset.structures[label]: each for label, each in structures.items()}, tuple(warnings))
-    _write(analysis, dataset, out)
-    models = {label: each.model for label, each in structures.items()}
-    measures = {label: vars(each.quality) for label, each in structures.items()}
-    write_shape_report(dataset, annotations, models, measures, warnings, out / "report.html")
+        for name, specimens in cohorts.items():
+            own = analysed(specimens, [groups[case] for case in specimens.cases], keep_size, slide, models.get(name))
+            tests = _comparisons(name, own, dataset, columns, compare, adjust, warnings)
+            shapes[name] = replace(own, comparisons=dict(tests))
+    if compare and not any(own.comparisons for own in shapes.values()):
+        raise AnatomarkError(next(line for line in reversed(warnings) if " is not tested " in line))
+    means = {name: own.model.mean for name, own in shapes.items() if not own.model.parts}
+    measuring = Measuring.read(points_file, measure_file, means, dataset.landmark_names)
+    carried = {case: _carried(measuring, shapes, case) for case in _names(dataset) if measuring.points}
+    measured = {
+        c.name: measuring.measure(c.landmarks, carried.get(c.name)) for c in dataset.cases if measuring.measures
+    }
+    outliers = {name: odd_cases(name, own) for name, own in shapes.items()}
+    warnings += [*_column_warnings(dataset, columns, compare), *_shape_warnings(shapes)]
+    analysis = ShapeAnalysis(shapes, tuple(warnings), outliers, carried, measured)
+    write_analysis(analysis, dataset, out)
+    write_shape_report(analysis, dataset, annotations, out / "report.html")
     return analysis
 
 
-def model_quality(shapes: np.ndarray, groups: Sequence[str], modes: int) -> Quality:
-    """The three measures of a PCA model of aligned `shapes` (cases, vertices, 3), with up to `modes` modes.
-
-    For generalisation one group is left out at a time; beyond 50 groups, a fiftieth of them.
-    """
-    centred = (shapes - shapes.mean(axis=0)).reshape(len(shapes), -1) / np.sqrt(shapes.shape[1])
-    # In these few coordinates, the distance between two shapes is their root mean square distance.
-    variances, vectors = np.linalg.eigh(centred @ centred.T)
-    variances = np.maximum(variances[::-1], 0)
-    scores = vectors[:, ::-1] * np.sqrt(variances)
-
-    errors = np.full((len(shapes), modes + 1), np.nan)
-    parts = folds(groups if len(set(groups)) > 1 else [str(n) for n in range(len(groups))], _MOST_FOLDS)
-    for left_out in parts if len(parts) > 1 else ():
-        kept = np.delete(scores, left_out, axis=0)
-        offsets = scores[left_out] - kept.mean(axis=0)
-        axes = np.linalg.svd(kept - kept.mean(axis=0), full_matrices=False)[2][: min(modes, len(kept) - 1)]
-        explained = np.pad((offsets @ axes.T) ** 2, [(0, 0), (1, modes - len(axes))]).cumsum(axis=1)
-        errors[left_out] = np.sqrt(np.maximum((offsets**2).sum(axis=1, keepdims=True) - explained, 0))
-
-    deviations = np.sqrt(variances[:modes] / max(len(shapes) - 1, 1))
-    draws = np.random.default_rng(0).standard_normal((modes, _RANDOM_SHAPES, 1)) * deviations[:, None, None]
-    squares = np.tile((scores**2).sum(axis=1), (_RANDOM_SHAPES, 1))
-    specificity = [np.sqrt(squares.min())]
-    for draw, score in zip(draws, scores.T, strict=False):
-        squares += draw * (draw - 2 * score)
-        specificity.append(np.sqrt(np.maximum(squares.min(axis=1), 0)).mean())
-    compactness = np.r_[0, variances[:modes].cumsum()] / (variances.sum() or 1)
-    return Quality(compactness, errors.mean(axis=0), np.array(specificity))
+def _names(dataset: Dataset) -> list[str]:
+    return [case.name for case in dataset.cases]
 
 
-def _check_destination(out: Path, dataset: Dataset, overwrite: bool) -> None:
-    inputs = [path for case in dataset.cases for path in (case.labels_path, *case.mesh_paths.values()) if path]
-    written = {(out / folder).resolve() for folder in ("meshes", "models")}
-    if any(out.resolve() in path.parents[:2] or written & {*path.parents} for path in map(Path.resolve, inputs)):
-        raise AnatomarkError(f"{out}: it holds the data; give the results a folder of their own")
-    if out.exists() and not out.is_dir():
-        raise AnatomarkError(f"{out}: it is a file; give a folder for the results")
-    if out.is_dir() and visible(out) and not overwrite:
-        raise AnatomarkError(f"{out}: it is not empty; choose another folder, or ask to overwrite it")
-
-
-def _write(analysis: ShapeAnalysis, dataset: Dataset, out: Path) -> None:
-    if (out / _MODES).exists():
-        # An earlier analysis has another template, so any mesh left from it would not correspond to the new ones.
-        for pattern in ("meshes/*/*.ply", "models/*/mean.ply", "models/*/mode_*.ply", "models/*/model.npz"):
-            for stale in list(out.glob(pattern)):
-                stale.unlink()
-                if not any(stale.parent.iterdir()):
-                    stale.parent.rmdir()
-    write_table(
-        out / _MODES,
-        ["structure", "mode", "deviation_mm", "compactness", "generalisation_mm", "specificity_mm"],
-        _mode_rows(analysis),
+def _cohort(data: Place | Dataset, frame: str | None, unit: str | None, fewest: int, warnings: list[str]) -> Dataset:
+    """The cases that have annotations, and that no review has rejected."""
+    if isinstance(data, Dataset):
+        dataset, rejected = data, []
+    else:
+        dataset = open_dataset(Path(data), frame=frame, unit=unit, images_required=False)
+        review = read_review(Path(data))
+        rejected = [name for name in _names(dataset) if REJECTED in (review.of(name), review.of(unquote(name)))]
+    if rejected:
+        warnings.append(f"{REVIEW} rejects {called('case', rejected)}, which the analysis leaves out")
+    dataset = dataset.subset(
+        n
+        for n, case in enumerate(dataset.cases)
+        if (case.labels_path or case.mesh_paths or case.landmarks) and case.name not in rejected
     )
-    case_folders, file_names = safe_names(case.name for case in dataset.cases), safe_names(dataset.structures.values())
-    for name, structure in analysis.structures.items():
-        for case, match in structure.matches.items():
-            write_mesh(match.mesh, out / "meshes" / case_folders[case] / f"{file_names[name]}.ply")
-        _write_model(structure.model, out / "models" / file_names[name])
-    most = max(len(structure.model.deviations) for structure in analysis.structures.values())
-    header = ["case", "group", "structure", "dice", "cut", "volume_mm3", "area_mm2", "scale"]
-    header += [f"mode_{n + 1}" for n in range(most)]
-    rows = _case_rows(analysis, dataset)
-    write_table(out / _COEFFICIENTS, header, (row + [None] * (len(header) - len(row)) for row in rows))
-
-
-def _write_model(model: ShapeModel, folder: Path) -> None:
-    write_mesh(model.mean, folder / "mean.ply")
-    for n, direction in enumerate(np.eye(len(model.deviations))[:_MODES_AS_MESHES], 1):
-        for side, sign in (("minus", -1), ("plus", 1)):
-            write_mesh(model.shape(sign * _MODE_DEVIATIONS * direction), folder / f"mode_{n}_{side}.ply")
-    with atomic_path(folder / "model.npz") as partial:
-        np.savez(
-            partial, mean=model.mean.vertices, faces=model.mean.faces, modes=model.modes, deviations=model.deviations
+    if len(dataset.cases) < fewest:
+        raise AnatomarkError(
+            f"shapes need at least {fewest} cases with landmarks, labels or meshes, and the data set has "
+            f"{len(dataset.cases)}{f' besides the {len(rejected)} that {REVIEW} rejects' if rejected else ''}",
+            "put them in its folder landmarks/, labels/ or meshes/",
         )
+    return dataset
 
 
-def _mode_rows(analysis: ShapeAnalysis) -> Iterator[list[object]]:
-    for name, structure in analysis.structures.items():
-        model, quality = structure.model, structure.quality
-        deviations = np.r_[np.nan, model.deviations / np.sqrt(len(model.mean.vertices))]
-        for mode, values in enumerate(np.column_stack([deviations, *vars(quality).values()]).round(6)):
-            yield [name, mode, *values]
+def _parts(dataset: Dataset, together: Sequence[str] | None) -> tuple[str, ...]:
+    structures = list(dataset.structures.values())
+    if taken := set(structures) & {*[LANDMARKS] * bool(dataset.landmark_names), *[TOGETHER] * (together is not None)}:
+        raise AnatomarkError(f"the analysis needs the name {min(taken)!r}", "rename that structure in dataset.json")
+    if together is None:
+        return ()
+    parts, known = tuple(dict.fromkeys(together or structures)), structures + [LANDMARKS] * bool(dataset.landmark_names)
+    if len(parts) < 2 or not set(parts) <= set(known):
+        raise AnatomarkError(f"--together takes two or more of {listed(known, 20)}")
+    return parts
 
 
-def _case_rows(analysis: ShapeAnalysis, dataset: Dataset) -> Iterator[list[object]]:
-    for case in dataset.cases:
-        for name, structure in analysis.structures.items():
-            if match := structure.matches.get(case.name):
-                scale = Similarity.fit(structure.model.mean.vertices, match.mesh.vertices).scale
-                measures = np.r_[match.mesh.volume, match.mesh.area, scale, structure.coefficients[case.name]]
-                yield [case.name, case.group, name, round(match.dice, 4), int(match.cut), *measures.round(6)]
+def _specimens(
+    dataset: Dataset,
+    models: Mapping[str, ProcrustesModel],
+    parts: Sequence[str],
+    vertices: int | None,
+    workers: Workers,
+    warnings: list[str],
+) -> tuple[dict[str, Specimens], Annotations | None]:
+    """The corresponding points of each thing to analyse, by its name."""
+    structures = {label: name for label, name in dataset.structures.items() if not models or name in models}
+    if strangers := [name for name in dataset.structures.values() if name not in structures.values()]:
+        warnings.append(f"the model lacks {called('structure', strangers)}, so the analysis is of the rest")
+    cohorts, annotations = dict[str, Specimens](), None
+    if structures:
+        templates = {name: model.mean for name, model in models.items()}
+        cohorts, annotations = surface_specimens(
+            having_surfaces(replace(dataset, structures=structures)), vertices, workers, warnings, templates
+        )
+    warnings += [
+        f"{name} is in fewer than {MIN_CASES} cases, so it has no modes; label it in more"
+        for name in structures.values()
+        if not models and (name not in cohorts or len(cohorts[name].cases) < MIN_CASES)
+    ]
+    names = models[LANDMARKS].names if LANDMARKS in models else None
+    if (names or not models) and (landmarks := landmark_specimens(dataset, warnings, names)):
+        cohorts[LANDMARKS] = landmarks
+    if not cohorts and models:
+        raise AnatomarkError(f"no case has any of the model's {listed(models)}", "name the structures as it does")
+    if not cohorts:
+        cause = "no case has a labelled voxel, or three landmarks that are not in a line"
+        raise AnatomarkError(cause, "check the files, and the values in dataset.json")
+    if parts and (lacking := [part for part in parts if part not in cohorts]):
+        warnings.append(f"the structures are not analysed together, as no case has {listed(lacking)}")
+    elif parts:
+        cohorts[TOGETHER] = joined({part: cohorts[part] for part in parts}, warnings)
+    return cohorts, annotations
+
+
+def _comparisons(
+    name: str,
+    shapes: StructureShapes,
+    dataset: Dataset,
+    columns: Mapping[str, Covariate | str],
+    compare: Sequence[str],
+    adjust: Sequence[str],
+    warnings: list[str],
+) -> Iterator[tuple[str, Comparison]]:
+    rows = np.flatnonzero(np.isin(_names(dataset), shapes.cases))
+    own = {
+        key: measured_covariate(shapes, column)
+        if isinstance(column, str)
+        else replace(column, values=column.values[rows])
+        for key, column in columns.items()
+    }
+    for key in compare:
+        others = [own[other] for other in adjust if own[other].name != own[key].name]
+        owners = np.array(subjects(dataset.cases, [key, *adjust]))[rows]
+        try:
+            yield key, compared(shapes, own[key], others, owners)
+        except AnatomarkError as error:
+            warnings.append(f"{key!r} is not tested on {name}: {error}")
+
+
+def _carried(measuring: Measuring, shapes: Mapping[str, StructureShapes], case: str) -> Landmarks:
+    rows = {name: own.cases.index(case) for name, own in shapes.items() if case in own.coefficients}
+    return measuring.carry(
+        {name: shapes[name].points[n] for name, n in rows.items()},
+        {name: shapes[name].estimated[n] for name, n in rows.items()},
+    )
+
+
+def _column_warnings(dataset: Dataset, columns: Mapping[str, Covariate | str], compare: Sequence[str]) -> Iterator[str]:
+    for column in (column for column in columns.values() if isinstance(column, Covariate)):
+        if lacking := np.array(_names(dataset))[np.isnan(column.values)].tolist():
+            yield f"cases.csv gives no {column.name} for {called('case', lacking)}, which its tests leave out"
+        if column.may_be_codes:
+            yield f"{column.name} is taken as a quantity; if its numbers stand for groups, write them as words"
+    if compare and subjects(dataset.cases, list(columns)) == _names(dataset) != subjects(dataset.cases, ()):
+        yield "the groups are a term, so each case counts as a subject; name repeated subjects in a column subject"
+
+
+def _shape_warnings(shapes: Mapping[str, StructureShapes]) -> Iterator[str]:
+    for name, own in shapes.items():
+        if flipped := np.array(own.cases)[own.mirrored].tolist():
+            yield f"{name}: {called('case', flipped)} of the other side had to be mirrored; the tables say which"
+        if own.model.names and (partial := np.array(own.cases)[own.estimated.any(axis=1)].tolist()):
+            yield f"{name}: missing points ({own.estimated.sum():,}) are estimated for {called('case', partial)}"

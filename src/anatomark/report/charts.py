@@ -1,7 +1,7 @@
-"""Line charts, laid out for the `chart` macro to write as SVG."""
+"""Charts, laid out for the `chart` macro to write as SVG."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,7 +15,7 @@ Curve = tuple[np.ndarray, np.ndarray]
 class Chart:
     """`lines` are {name: SVG points} and ticks are {text: place}, in a box of `WIDTH` by `HEIGHT`.
 
-    `pooled` is a line for all the others together.
+    `pooled` is a line for all the others together. `dots` are {group: {name: (x, y)}}.
     """
 
     x_title: str
@@ -24,6 +24,7 @@ class Chart:
     y_ticks: dict[str, float]
     lines: dict[str, str]
     pooled: str | None
+    dots: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
 
 
 def line_chart(
@@ -52,11 +53,24 @@ def line_chart(
     return Chart(
         x_title,
         y_title,
-        {f"{tick:g}": round(WIDTH * _share(tick, x_ticks), 1) for tick in x_ticks},
-        {f"{tick:g}": round(HEIGHT * (1 - _share(tick, y_ticks)), 1) for tick in y_ticks},
+        *_tick_places(x_ticks, y_ticks),
         {name: points(*curve) for name, curve in curves.items()},
         points(*pooled) if pooled is not None and len(curves) > 1 else None,
     )
+
+
+def scatter_chart(groups: Mapping[str, Mapping[str, np.ndarray]], x_title: str, y_title: str) -> Chart:
+    """A dot at (x, y) for each name of each group."""
+    every = np.array([place for places in groups.values() for place in places.values()])
+    x_ticks, y_ticks = (_ticks(values.min(), values.max(), False) for values in every.T)
+    dots = {
+        group: {
+            name: (round(WIDTH * _share(x, x_ticks), 1), round(HEIGHT * (1 - _share(y, y_ticks)), 1))
+            for name, (x, y) in places.items()
+        }
+        for group, places in groups.items()
+    }
+    return Chart(x_title, y_title, *_tick_places(x_ticks, y_ticks), {}, None, dots)
 
 
 def cumulative_chart(values: Mapping[str, np.ndarray], x_title: str, *, dice: bool = False) -> Chart | None:
@@ -95,6 +109,13 @@ def _ticks(low: float, high: float, whole: bool) -> np.ndarray:
     step = steps[steps >= rough * (1 - 1e-9)][0]
     first = np.floor(low / step + 1e-9)
     return np.arange(first, max(np.ceil(high / step - 1e-9), first + 1) + 1) * step
+
+
+def _tick_places(x_ticks: np.ndarray, y_ticks: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
+    return (
+        {f"{tick + 0:g}": round(WIDTH * _share(tick, x_ticks), 1) for tick in x_ticks},
+        {f"{tick + 0:g}": round(HEIGHT * (1 - _share(tick, y_ticks)), 1) for tick in y_ticks},
+    )
 
 
 def _share(values: np.ndarray, ticks: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # Told apart with the common kinds of colour blindness, and on grey scans as well as on white.
 COLOURS = ("#f0a30a", "#3fa7e6", "#17b890", "#e377b8", "#e8622c", "#8f84f2", "#b5bd22", "#b08968")
 _SCRIPTS = (
-    *("dom.js", "tables.js", "slices.js", "surface.js", "figures.js"),
+    *("dom.js", "tables.js", "slices.js", "surface.js", "figures.js", "means.js"),
     *("stacks.js", "planes.js", "viewer.js", "decisions.js", "cases.js"),
 )
 

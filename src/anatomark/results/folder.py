@@ -60,8 +60,7 @@ class ResultFolder:
         files = [name for name in record.files if (self.path / name).exists()]
         self._refuse_inputs(files)
         for name in self.manifest.summaries():
-            if self._is_own_summary(name):
-                (self.path / name).unlink()
+            self.remove_summary(name)
         folders = (self.path / "superseded" / str(number) for number in count(1))
         aside = next(folder for folder in folders if not any((folder / name).exists() for name in files))
         for name in files:
@@ -139,6 +138,11 @@ class ResultFolder:
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
+
+    def remove_summary(self, name: str) -> None:
+        """Delete a file that sums up the cases, unless it is the user's own or has been changed."""
+        if self._is_own_summary(name):
+            (self.path / name).unlink()
 
     def _is_own_summary(self, name: str) -> bool:
         return self.manifest.wrote(name, _digest(self.path / name) or "")

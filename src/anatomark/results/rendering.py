@@ -14,6 +14,7 @@ from anatomark.geometry import Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names, scratch_folder
+from anatomark.io.label_arrays import label_boxes
 from anatomark.io.labels import write_labels
 from anatomark.io.landmarks import table, write_landmarks
 from anatomark.io.meshes import write_mesh
@@ -130,11 +131,12 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
     modes = [
         f"mode_{n + 1}" for n in range(max((len(s.coefficients) for s in prediction.structures.values()), default=0))
     ]
+    intensities = _mean_intensities(prediction.image, prediction.labels) if prediction.labels else {}
     write_table(
         folder / "structures.csv",
         (
             *("case", "structure", "label", "found", "cut", "quality", "volume_mm3", "area_mm2", *modes),
-            *("review", "corresponds", "corrected"),
+            *("review", "corresponds", "corrected", "mean_intensity"),
         ),
         (
             [
@@ -142,10 +144,18 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
                 *map(_short, (found.quality, found.volume, found.area)),
                 *(_short(value) for value, _ in zip_longest(found.coefficients, modes, fillvalue=np.nan)),
                 *("; ".join(prediction.doubts), found.corresponds, found.corrected),
+                _short(intensities.get(found.label, np.nan)),
             ]
             for name, found in prediction.structures.items()
         ),
     )
+
+
+def _mean_intensities(image: Volume, labels: Volume) -> dict[int, float]:
+    """The mean of the scan's finite values under each label."""
+    inside = {label: image.array[box][labels.array[box] == label] for label, box in label_boxes(labels.array).items()}
+    finite = {label: values[np.isfinite(values)] for label, values in inside.items()}
+    return {label: float(values.mean(dtype=float)) for label, values in finite.items() if len(values)}
 
 
 def _short(value: float | str) -> float:

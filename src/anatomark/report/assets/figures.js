@@ -2,6 +2,13 @@
 
 const RAMP = ["#2c3e8f", "#2a8fbd", "#5cc8a0", "#f2e55c", "#f08a2c", "#c62d2d"];
 
+// The colour of a share from 0 to 1.
+function rampColour(share) {
+  const place = clamp(share, 0, 0.9999) * (RAMP.length - 1), n = Math.floor(place);
+  const [from, to] = [channels(RAMP[n]), channels(RAMP[n + 1])];
+  return from.map((channel, x) => channel + (place - n) * (to[x] - channel));
+}
+
 const FIGURES = {
   views: ({ views, marks }) => html("div", { class: "views three" }, drawViews(views, marks)),
 
@@ -36,12 +43,7 @@ const FIGURES = {
 
   // A surface coloured by a value in mm at each vertex; -1 marks one without a value.
   painted({ mesh, values, top, largest }) {
-    const stops = RAMP.map(channels);
-    const tints = Array.from(unpackValues(values), (value) => {
-      if (value < -0.5) return [150, 150, 150];
-      const place = Math.min(Math.max(value / top, 0), 0.9999) * (stops.length - 1), n = Math.floor(place);
-      return stops[n].map((channel, x) => channel + (place - n) * (stops[n + 1][x] - channel));
-    });
+    const tints = Array.from(unpackValues(values), (value) => (value < -0.5 ? [150, 150, 150] : rampColour(value / top)));
     const part = { ...unpackMesh(mesh), tint: (n) => tints[n] };
     return html("div", {}, new SurfaceView([part]).node, html("div", { class: "ramp" },
       "0", html("i", { style: `background:linear-gradient(90deg,${RAMP})` }),

@@ -1,8 +1,8 @@
-import csv
 import shutil
 
 import numpy as np
 import pytest
+from result_files import rows
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
@@ -10,14 +10,10 @@ from anatomark import AnatomarkError
 from anatomark.geometry import Grid, LabelMap
 from anatomark.io.images import write_volume
 from anatomark.io.meshes import read_mesh
-from anatomark.morphometry.analysis import analyse_shapes, model_quality
+from anatomark.morphometry import analyse_shapes
+from anatomark.morphometry.quality import model_quality
 
 LENGTHS = [8.0, 9.0, 10.0, 11.0, 12.5]
-
-
-def rows(path):
-    with path.open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
 
 
 def contents(folder):
