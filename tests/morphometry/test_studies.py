@@ -210,3 +210,21 @@ def test_points_on_the_mean_are_carried_and_measured(eggs, tmp_path, run):
     for name, position, message in [("centre", (0, 0, 0), "not clearly on one"), ("egg: far", (90, 0, 0), "mm from")]:
         write_landmarks(Landmarks.from_dict({name: position}), tmp_path / "points.fcsv")
         assert message in run("shapes", data, "-o", tmp_path / "refused", *files[:2]).err
+
+
+def test_curves_of_a_tps_file_slide_here_and_under_the_model(tmp_path):
+    rng, fixed, lines = np.random.default_rng(0), constellations(1)[0], []
+    for case in range(6):
+        angles = 0.3 * (np.arange(9) + np.r_[0, rng.uniform(-0.3, 0.3, 7), 0])
+        ridge = np.column_stack([9 * np.cos(angles), 7 * np.sin(angles), angles])
+        points = [" ".join(map(str, p)) for p in posed(np.vstack([fixed, ridge])[None], seed=case)[0]]
+        lines += ["LM3=12", *points[:12], "CURVES=1", "POINTS=9", *points[12:], f"ID=s{case}"]
+    (tmp_path / "skulls.tps").write_text("\n".join(lines))
+
+    def distance(out, **options):
+        analysis = analyse_shapes(tmp_path / "skulls.tps", tmp_path / out, frame="LPS", unit="mm", **options)
+        return analysis.shapes["landmarks"].distances.mean()
+
+    unslid = distance("unslid", slide=False)
+    assert distance("slid") < 0.1 * unslid and distance("again", model=tmp_path / "slid") < 0.1 * unslid
+    assert rows(tmp_path / "slid/exports/landmarks/sliders.csv")[0] == {"before": "13", "slide": "14", "after": "15"}
