@@ -17,8 +17,9 @@ from unittest.mock import patch
 
 import numpy as np
 
+from anatomark.geometry.cloud import signed_distances
 from anatomark.geometry.mesh import unit
-from anatomark.geometry.raster import rasterise, signed_distances
+from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import Similarity, random_rotations
 from anatomark.io.dataset import open_dataset
 from anatomark.preparation import prepare

@@ -4,7 +4,7 @@ from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, subject, write_case
 
 from anatomark import run_training
-from anatomark.geometry import Grid, LabelMap, Landmarks, Mesh, Volume
+from anatomark.geometry import LabelMap, Landmarks, Mesh
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import rotation_angle
 from anatomark.io.dataset import open_dataset
@@ -13,7 +13,6 @@ from anatomark.io.meshes import write_mesh
 from anatomark.preparation import annotate, prepare
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
-from anatomark.shapes import correspondence
 from anatomark.training.checks import correspondence_warnings
 from anatomark.training.folds import folds
 
@@ -83,15 +82,12 @@ def test_a_mask_that_no_mesh_can_follow_is_named(tmp_path):
     assert warning.startswith("case_03: the mesh of egg")
 
 
-def test_a_structure_too_thin_to_mesh_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(correspondence, "_MOST_VOXELS_A_TEMPLATE", 80**3)
-    mask = np.zeros((80, 80, 80), np.uint8)
-    mask[3, 3, 3] = mask[76, 76, 76] = 1
+def test_anchors_are_in_view_if_own_meshes_pass_the_edge_of_every_scan(tmp_path):
+    write_own_meshes(tmp_path, labels=False)
     for number in range(3):
-        write_case(tmp_path, number, *[Volume(mask, Grid(mask.shape, np.eye(4)))] * 2)
-    phantoms.name_structures(tmp_path, {1: "specks"})
-    with pytest.raises(AnatomarkError, match="'specks': it is too thin"):
-        annotations_of(tmp_path)
+        write_case(tmp_path, number, subject(number, EGG).image.cropped(np.s_[:, :, 17:]))
+    examples = prepare(open_dataset(tmp_path), workers=Workers(1)).examples.values()
+    assert np.sum([example.present for example in examples], axis=0).min() == 3
 
 
 def test_only_structures_that_share_an_edge_are_touching(tmp_path):

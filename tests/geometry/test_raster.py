@@ -9,7 +9,8 @@ from skimage.measure import marching_cubes
 from volume_files import random_grid, seeds
 
 from anatomark.geometry import Grid, Mesh
-from anatomark.geometry.raster import paint, rasterise, signed_distances
+from anatomark.geometry.cloud import signed_distances
+from anatomark.geometry.raster import paint, rasterise
 
 GRID = Grid.around(np.array([[-24.0, -12, -12], [24, 12, 12]]), 1.0)
 

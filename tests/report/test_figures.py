@@ -157,7 +157,7 @@ def test_a_dented_mesh_is_the_first_suspect(training):
     annotations, label = training.prepared.annotations, 1
     match = annotations.matches[label][3]
     centre = match.mesh.vertices.mean(axis=0)
-    flat = replace(match, mesh=match.mesh.moved((match.mesh.vertices - centre) * [1, 0.3, 1] + centre))
+    flat = replace(match, shape=match.mesh.moved((match.mesh.vertices - centre) * [1, 0.3, 1] + centre))
     changed = replace(annotations, matches={label: annotations.matches[label] | {3: flat}})
     first = suspects(training.dataset, changed, {label: training.model.pipeline.structures[0].shape}, ())["cases"][0]
     assert first["name"] == training.dataset.cases[3].name

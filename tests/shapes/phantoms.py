@@ -43,6 +43,12 @@ def ring(points):
     return np.hypot(np.hypot(x, y) - 18, z) < 7.5
 
 
+def lesions(seed):
+    rng = np.random.default_rng(seed)
+    balls = [ellipsoid(rng.uniform(-45, 45, 3), rng.uniform(8, 15)) for _ in range(rng.integers(3, 6))]
+    return lambda points: np.any([ball(points) for ball in balls], axis=0)
+
+
 @dataclass
 class Subject:
     """One scan of shapes that are posed and bent at random. `place` takes points of the shapes into the scan."""

@@ -6,9 +6,10 @@ from shapes.phantoms import ellipsoid, pieces_and_tunnels, subject
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.transforms import rotation_angle
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.correspondence import Region, correspond
+from anatomark.shapes.correspondence import correspond
 from anatomark.shapes.orientation import orient
 from anatomark.shapes.outline import Outline, drawn_onto, solid
+from anatomark.shapes.region import Region
 
 
 def region(labels, label=1):
@@ -16,7 +17,7 @@ def region(labels, label=1):
 
 
 def matched(regions, vertices=None):
-    return correspond(regions, [np.eye(3)] * len(regions), regions[0].view.spacing.min(), vertices, Workers(1))
+    return correspond(regions, [np.eye(3)] * len(regions), vertices, Workers(1))[1]
 
 
 def shell(points):

@@ -90,8 +90,19 @@ class Grid:
         index = self.to_index(points)
         return (np.minimum(index + 0.5, np.array(self.shape) - 0.5 - index) * self.spacing).min(axis=-1)
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        return self.depth(points) >= 0
+    def contains(self, points: np.ndarray, margin: float = 0.0) -> np.ndarray:
+        """Whether each point lies in the field of view, by at least `margin` voxels."""
+        index = self.to_index(points)
+        within = (index >= margin - 0.5) & (index <= np.array(self.shape) - 0.5 - margin)
+        return within[..., 0] & within[..., 1] & within[..., 2]
+
+    def clipped(self, points: np.ndarray) -> np.ndarray:
+        """The points, with those outside the field of view moved along the grid's axes onto its edge."""
+        return self.to_world(np.clip(self.to_index(points), -0.5, np.array(self.shape) - 0.5))
+
+    def moved(self, affine: np.ndarray) -> "Grid":
+        """The same voxels under a (4, 4) map of the world."""
+        return Grid(self.shape, affine @ self.index_to_world)
 
     def cropped(self, box: tuple[slice, ...]) -> "Grid":
         """The grid of `array[box]`."""

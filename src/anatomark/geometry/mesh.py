@@ -26,7 +26,22 @@ class Mesh:
         """The same faces on other vertices."""
         mesh = Mesh(vertices, self.faces)
         mesh.__dict__["neighbour_mean"] = self.neighbour_mean
+        if "surface_numbers" in self.__dict__:
+            mesh.__dict__["surface_numbers"] = self.surface_numbers
         return mesh
+
+    def part(self, chosen: np.ndarray) -> "Mesh":
+        """The whole surfaces whose vertices are `chosen` (n,), in their order."""
+        if chosen.all():
+            return self
+        return Mesh(self.vertices[chosen], (chosen.cumsum() - 1)[self.faces[chosen[self.faces[:, 0]]]])
+
+    @cached_property
+    def surface_numbers(self) -> np.ndarray:
+        """(n,): the connected surface that each vertex is on, counted from 0."""
+        from scipy.sparse.csgraph import connected_components
+
+        return connected_components(self.neighbour_mean, connection="strong")[1]
 
     @cached_property
     def neighbour_mean(self) -> sparse.csr_array:
@@ -47,20 +62,25 @@ class Mesh:
     @cached_property
     def normals(self) -> np.ndarray:
         """(n, 3) outward unit normals at the vertices."""
-        return unit(self._area_vectors[1])
+        return _unit_rows(self._area_vectors[1])
+
+    @property
+    def vertex_areas(self) -> np.ndarray:
+        """(n,) mm^2 of surface that each vertex stands for, as seen along its normal."""
+        return np.einsum("ni,ni->n", self._area_vectors[1], self.normals) / 3
 
     @property
     def face_normals(self) -> np.ndarray:
-        return unit(self._area_vectors[0])
+        return _unit_rows(self._area_vectors[0])
 
     @property
     def area(self) -> float:
-        return float(np.linalg.norm(self._area_vectors[0], axis=1).sum())
+        return float(np.sqrt(np.einsum("fi,fi->f", self._area_vectors[0], self._area_vectors[0])).sum())
 
     @property
     def volume(self) -> float:
         """Enclosed mm^3; negative if the faces look inwards."""
-        return float(np.vdot(self._area_vectors[0], self.vertices[self.faces[:, 0]] - self.vertices[0]) / 3)
+        return float(np.vdot(self._area_vectors[1], self.vertices - self.vertices[0]) / 9)
 
     @cached_property
     def radius(self) -> float:
@@ -85,10 +105,22 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """`unit` for an (n, 3) array, several times faster."""
+    scaled = np.empty_like(vectors)
+    for n in range(len(vectors)):
+        x, y, z = vectors[n, 0], vectors[n, 1], vectors[n, 2]
+        scale = 1 / np.sqrt(max(x * x + y * y + z * z, 1e-30))
+        scaled[n, 0], scaled[n, 1], scaled[n, 2] = scale * x, scale * y, scale * z
+    return scaled
+
+
+@kernel
 def _area_vectors(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each face's normal times its area, and the sum of those around each vertex."""
     of_faces, of_vertices = np.empty((len(faces), 3)), np.zeros((len(vertices), 3))
     for face in range(len(faces)):
-        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
         for x in range(3):
             y, z = (x + 1) % 3, (x + 2) % 3
             area = 0.5 * (

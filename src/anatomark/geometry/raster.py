@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from anatomark.geometry.cloud import signed_distances
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.mesh import Mesh
 from anatomark.runtime.compiled import kernel
@@ -61,14 +61,6 @@ def paint(meshes: Mapping[int, Mesh], grid: Grid, touching: Collection[tuple[int
         heights = [signed_distances(mesh, points) for mesh in meshes.values()]
         painted[disputed] = np.array(list(meshes))[np.argmin(heights, axis=0)]
     return labels
-
-
-def signed_distances(mesh: Mesh, points: np.ndarray) -> np.ndarray:
-    """Each point's distance from the surface in mm, negative inside, taking it to be flat around the nearest vertex."""
-    distances, nearest = KDTree(mesh.vertices).query(points)
-    heights = np.einsum("ni,ni->n", points - mesh.vertices[nearest], mesh.normals[nearest])
-    beside = np.maximum(distances**2 - heights**2 - mesh.edge_length**2 / 2, 0)
-    return np.copysign(np.sqrt(heights**2 + beside), heights)
 
 
 @kernel

@@ -174,6 +174,7 @@ SCHEMA = {
     "conv-net": Part("layers dilations"),
     "curve": Part("name indices closed patch"),
     "intensity": Part("knots", own_percentiles=(0.5, 98), own_headroom=1.25),
+    "form": Part("fixed parts cavities islands holes most_islands most_holes"),
     "mesh": Part("vertices faces"),
     "network": Part("layers"),
     "positional-encoding": Part(frequencies=(2, 4), linear_gain=0.4, wave_gain=0.3),

@@ -48,7 +48,7 @@ def _as_given(dataset: Dataset, structure: str, template: Mesh | None) -> dict[s
             template = template or mesh
             if len(mesh.vertices) != len(template.vertices) or not _same_faces(mesh.faces, template.faces):
                 return None
-            matches[case.name] = Match(mesh, 1.0, False)
+            matches[case.name] = Match(mesh, 1.0, False, mesh, np.ones(len(mesh.vertices), bool))
     return matches
 
 
@@ -57,5 +57,5 @@ def _same_faces(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _specimens(matches: dict[str, Match], axes: list[np.ndarray] | None = None) -> Specimens:
-    points = np.array([match.mesh.vertices for match in matches.values()])
+    points = np.array([match.shape.vertices for match in matches.values()])
     return Specimens(tuple(matches), points, next(iter(matches.values())).mesh.faces, axes, matches)

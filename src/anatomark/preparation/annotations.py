@@ -1,5 +1,6 @@
 """A data set's annotations, measured and put in correspondence."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,15 +9,17 @@ from anatomark.io.dataset import Dataset
 from anatomark.preparation.grids import case_grid, working_lengths
 from anatomark.preparation.poses import find_rotations
 from anatomark.preparation.structures import read_structures
-from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.correspondence import Match, Region, correspond
+from anatomark.shapes.correspondence import Match, correspond
+from anatomark.shapes.form import Form, Layout
+from anatomark.shapes.region import Region
 
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
     """Each case's annotations, measured and put in correspondence. Inner dictionaries are keyed by case index.
 
+    Every structure that some case has is in `regions` and `forms`, by label; only those of fixed form are in `matches`.
     Where pose varies, `unposed` are the cases with too few annotations to tell theirs. They are not learnt from.
     """
 
@@ -25,6 +28,7 @@ class Annotations:
     landmarks: np.ndarray
     missing: np.ndarray
     regions: dict[int, dict[int, Region]]
+    forms: dict[int, Form]
     matches: dict[int, dict[int, Match]]
     touching: tuple[tuple[int, int], ...]
     rotations: list[np.ndarray]
@@ -44,35 +48,28 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
             landmarks[n], missing[n] = case.landmarks.positions, case.landmarks.missing
     read = workers.map(lambda n: read_structures(cases[n], grids[n], dataset.structures, voxel), range(len(cases)))
     regions = {
-        label: {n: found[label] for n, (found, _, _) in enumerate(read) if label in found}
+        label: {n: own.regions[label] for n, own in enumerate(read) if label in own.regions}
         for label in dataset.structures
     }
     regions = {label: found for label, found in regions.items() if found}
-    turned = find_rotations(landmarks, [found for found, _, _ in read], extent, workers)
+    turned = find_rotations(landmarks, [own.regions for own in read], extent, workers)
     rotations = [turned.get(n, np.eye(3)) for n in range(len(cases))]
     unposed = tuple(n for n in range(len(cases)) if turned and n not in turned and np.isfinite(landmarks[n]).any())
 
-    def match(label: int) -> dict[int, Match]:
-        found = regions[label]
-        given = [read[n][1].get(label) for n in found]
-        meshes = [mesh for mesh in given if mesh is not None]
-        if (
-            len(meshes) == len(found)
-            and all(np.array_equal(mesh.faces, meshes[0].faces) for mesh in meshes)
-            and not vertices
-        ):
-            matches = [Match(m, r.dice(m), r.cut_share > 0) for m, r in zip(meshes, found.values(), strict=True)]
-        else:
-            try:
-                matches = correspond(list(found.values()), [rotations[n] for n in found], voxel, vertices, workers)
-            except AnatomarkError as error:
-                raise AnatomarkError(f"the structure {dataset.structures[label]!r}: {error}") from error
-        return dict(zip(found, matches, strict=True))
+    def learn(label: int) -> tuple[Form, list[Match]]:
+        own, turns = list(regions[label].values()), [rotations[n] for n in regions[label]]
+        meshes = [read[n].meshes[label] for n in regions[label] if label in read[n].meshes]
+        if vertices or len(meshes) < len(own) or not all(np.array_equal(m.faces, meshes[0].faces) for m in meshes):
+            return correspond(own, turns, vertices, workers)
+        layouts = [Layout.of(region.drawn, turn) for region, turn in zip(own, turns, strict=True)]
+        return Form.learn(layouts, fixed=True), [Match.given(*pair) for pair in zip(meshes, own, strict=True)]
 
-    matches = dict(zip(regions, workers.map(match, regions), strict=True))
-    contacts = [pair for _, _, pairs in read for pair in pairs]
+    learnt = dict(zip(regions, workers.map(learn, regions), strict=True))
+    forms = {label: form for label, (form, _) in learnt.items()}
+    matches = {label: dict(zip(regions[label], own, strict=True)) for label, (_, own) in learnt.items() if own}
+    contacts = Counter(pair for own in read for pair in own.contacts)
     # Two structures count as touching if they do in most of the cases that have both.
-    touching = tuple(
-        sorted({(a, b) for a, b in contacts if 2 * contacts.count((a, b)) > len(regions[a].keys() & regions[b].keys())})
+    touching = tuple(sorted((a, b) for (a, b), n in contacts.items() if 2 * n > len(regions[a].keys() & regions[b])))
+    return Annotations(
+        voxel, extent, landmarks, missing, regions, forms, matches, touching, rotations, bool(turned), unposed
     )
-    return Annotations(voxel, extent, landmarks, missing, regions, matches, touching, rotations, bool(turned), unposed)

@@ -6,8 +6,8 @@ import numpy as np
 
 from anatomark.geometry.transforms import nearest_rotation, procrustes, rotation_angle
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.correspondence import Region
 from anatomark.shapes.orientation import orient
+from anatomark.shapes.region import Region
 
 _TURNED_DEGREES, _TURNED_SHARE = 40, 0.15  # pose varies if more of the cases are turned further from the mean
 _LEAST_BREADTH = 0.02  # of a scan's side; landmarks nearer to one line fix no rotation

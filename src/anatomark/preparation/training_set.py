@@ -13,17 +13,22 @@ from anatomark.landmarks.detector import LandmarkExample
 from anatomark.learning.context import Context
 from anatomark.preparation.annotations import Annotations, annotate
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.correspondence import Region
+from anatomark.shapes.correspondence import Match
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.model import ShapeModel
+from anatomark.shapes.region import Region
 
 _SURVEYED_CASES = 24
+_USUALLY_SHOWN = 0.7  # an anchor is in view in at least this share of the cases that show the best-seen vertex
 _ANCHORS_IN_ALL, _FEWEST_ANCHORS, _MOST_ANCHORS = 36, 3, 6  # the last two for each structure; three fix its pose
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """`examples` hold the anchors: the user's landmarks, then the `anchor_vertices` of each structure in turn."""
+    """`examples` hold the anchors: the user's landmarks, then the `anchor_vertices` of each structure in turn.
+
+    A structure with no fixed form has none. If that leaves no anchor at all, the middle of the masks is the only one.
+    """
 
     context: Context
     intensity: Intensity
@@ -33,10 +38,10 @@ class TrainingSet:
 
     @property
     def surfaces(self) -> dict[int, list[SurfaceExample]]:
-        """For each label, the cases that have it."""
+        """For each label of fixed form, the cases that have it."""
         return {
             label: [
-                SurfaceExample(e.scan, matches[n].mesh, e.rotation, e.group)
+                SurfaceExample(e.scan, matches[n].shape, e.rotation, e.group)
                 for n, e in self.examples.items()
                 if n in matches
             ]
@@ -71,14 +76,12 @@ def prepare(
     anchor_vertices, positions, missing = {}, [annotations.landmarks.copy()], [annotations.missing]
     positions[0][list(annotations.unposed)] = np.nan
     for label, matches in annotations.matches.items():
-        mean = ShapeModel.learn([m.mesh for m in matches.values()]).mean
-        anchor_vertices[label] = chosen = farthest_points(mean.vertices, count)
-        points, outside = np.full((len(scans), count, 3), np.nan), np.zeros((len(scans), count), bool)
-        for n, match in matches.items():
-            outside[n] = scans[n].grid.depth(match.mesh.vertices[chosen]) < -annotations.voxel
-            points[n] = np.where(outside[n, :, None], np.nan, match.mesh.vertices[chosen])
+        anchor_vertices[label], points, outside = _anchors(matches, scans, count)
         positions.append(points)
         missing.append(outside)
+    if annotations.regions and not annotations.matches and not dataset.landmark_names:
+        positions.append(_centres(annotations, len(scans)))
+        missing.append(np.zeros((len(scans), 1), bool))
     groups = np.unique([case.group for case in dataset.cases], return_inverse=True)[1]
     rows = zip(scans, np.hstack(positions), np.hstack(missing), annotations.rotations, groups.tolist(), strict=True)
     examples = dict(enumerate(LandmarkExample(*row) for row in rows))
@@ -86,11 +89,37 @@ def prepare(
     return TrainingSet(context, intensity, annotations, anchor_vertices, examples)
 
 
+def _anchors(matches: dict[int, Match], scans: Sequence[Scan], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Far-apart vertices that most scans show; their places in each case, and whether they lie outside its scan."""
+    beyond = {n: scans[n].grid.depth(match.shape.vertices) < -scans[n].voxel for n, match in matches.items()}
+    shown = np.mean([~outside for outside in beyond.values()], axis=0)
+    usable = np.flatnonzero(shown >= _USUALLY_SHOWN * shown.max())
+    mean = ShapeModel.learn([match.shape for match in matches.values()]).mean
+    chosen = np.resize(usable[farthest_points(mean.vertices[usable], count)], count)
+    points, outside = np.full((len(scans), count, 3), np.nan), np.zeros((len(scans), count), bool)
+    for n, match in matches.items():
+        outside[n] = beyond[n][chosen]
+        # A part that the case lacks is drawn elsewhere than it is guessed to be.
+        drawn = (match.mesh.vertices[chosen] == match.shape.vertices[chosen]).all(axis=1)
+        points[n] = np.where((drawn & ~outside[n])[:, None], match.mesh.vertices[chosen], np.nan)
+    return chosen, points, outside
+
+
+def _centres(annotations: Annotations, cases: int) -> np.ndarray:
+    """(cases, 1, 3): the middle of each case's masks."""
+    centres = np.full((cases, 1, 3), np.nan)
+    for n in range(cases):
+        if own := [found[n].surface().cloud.centre for found in annotations.regions.values() if n in found]:
+            centres[n] = np.mean(own, axis=0)
+    return centres
+
+
 def _intensity(dataset: Dataset, annotations: Annotations, modality: Modality | None, workers: Workers) -> Intensity:
     def values(n: int) -> tuple[np.ndarray, np.ndarray]:
         """Values from the whole scan, and from around its annotations."""
         image, rng = dataset.cases[n].read_image(), np.random.default_rng(0)
-        places = [(m[n].mesh.vertices, np.sqrt(m[n].mesh.area) / 25) for m in annotations.matches.values() if n in m]
+        clouds = [found[n].surface().cloud for found in annotations.regions.values() if n in found]
+        places = [(cloud.thinned(4000).points, np.sqrt(cloud.area) / 25) for cloud in clouds]
         if len(points := annotations.landmarks[n][np.isfinite(annotations.landmarks[n, :, 0])]):
             places.append((points, annotations.extent / 30))
         near = np.concatenate([np.empty((0, 3)), *(rng.normal(rng.choice(p, 4000), spread) for p, spread in places)])

@@ -23,7 +23,7 @@ def shape_sections(
     most, sections = vertices_each(len(shapes)), []
     for colour, (label, shape) in enumerate(shapes.items()):
         matches, mean = annotations.matches[label].values(), shape.mean.vertices
-        squares = sum(np.sum((shape.aligned(match.mesh) - mean) ** 2) for match in matches)
+        squares = sum(np.sum((shape.aligned(match.shape) - mean) ** 2) for match in matches)
         moves = (shape.modes * shape.deviations[:, None, None])[:MODES_SHOWN]
         figure = modes_figure(shape.mean, moves, shape.deviations**2 * (len(matches) - 1) / squares, colour, most)
         sections.append(correspondence_row(dataset.structures[label], matches, shape) | {"figure": figure})

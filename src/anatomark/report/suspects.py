@@ -100,7 +100,7 @@ def outliers(values: np.ndarray, least_ratio: float = _ODD_RATIO) -> dict[int, f
 def _odd_shapes(dataset: Dataset, annotations: Annotations, shapes: Mapping[int, ShapeModel]) -> Iterator[Suspicion]:
     for label, shape in shapes.items():
         name, matches, mean = dataset.structures[label], annotations.matches[label], shape.mean.vertices
-        cases, meshes = list(matches), [match.mesh for match in matches.values()]
+        cases, meshes = list(matches), [match.shape for match in matches.values()]
         distances = np.array([np.linalg.norm(shape.aligned(mesh) - mean, axis=1).mean() for mesh in meshes])
         for n, ratio in outliers(distances).items():
             reason = f"{name} has an unusual shape, {ratio:.1f} times as far from the mean as most"

@@ -6,6 +6,7 @@ from anatomark.geometry import Mesh
 from anatomark.runtime.compiled import kernel
 
 _FOLD_COSINE = 0.1
+_STRIDE = 0.6  # of the way to the neighbours' middle, in one round
 
 
 def spread(mesh: Mesh, pulls: np.ndarray, weights: np.ndarray, stiffness: float) -> np.ndarray:
@@ -13,26 +14,22 @@ def spread(mesh: Mesh, pulls: np.ndarray, weights: np.ndarray, stiffness: float)
 
     A vertex of weight one shares its pull with those about sqrt(stiffness) / 2 edges away.
     """
-    links = mesh.neighbour_mean
     weights = weights + 1e-6
     right_side = np.ascontiguousarray(pulls * weights[:, None], dtype=np.float32)
     steps = int(6 + 4 * np.sqrt(stiffness / max(weights.mean(), 0.05)))
-    starts, neighbours = links.indptr.astype(np.uint32), links.indices.astype(np.uint32)
-    return _solve(starts, neighbours, weights.astype(np.float32), np.float32(stiffness / 6), right_side, steps)
+    return _solve(*_links(mesh), weights.astype(np.float32), np.float32(stiffness / 6), right_side, steps)
 
 
 def relaxed(mesh: Mesh, rounds: int = 1) -> Mesh:
     """Slide vertices within the surface towards the middle of their neighbours."""
     for _ in range(rounds):
-        step = mesh.neighbour_mean @ mesh.vertices - mesh.vertices
-        step -= mesh.normals * np.einsum("ni,ni->n", step, mesh.normals)[:, None]
-        mesh = mesh.moved(mesh.vertices + 0.6 * step)
+        mesh = mesh.moved(_slid(mesh.vertices, mesh.normals, *_links(mesh)))
     return mesh
 
 
 def folded_faces(mesh: Mesh) -> np.ndarray:
     """Whether each face is turned against the surface at one of its corners."""
-    return np.einsum("fi,fci->fc", mesh.face_normals, mesh.normals[mesh.faces]).min(axis=1) < _FOLD_COSINE
+    return _folds(mesh.faces, mesh.face_normals, mesh.normals)
 
 
 def unfolded(mesh: Mesh, rounds: int = 40) -> Mesh:
@@ -41,14 +38,68 @@ def unfolded(mesh: Mesh, rounds: int = 40) -> Mesh:
         folds = folded_faces(mesh)
         if not folds.any():
             break
-        loose = np.zeros(len(mesh.vertices), np.float32)
-        loose[mesh.faces[folds]] = 1
-        near = np.flatnonzero(mesh.smoothed(loose, attempt // 3))
-        vertices, links = mesh.vertices.copy(), mesh.neighbour_mean[near]
-        for _ in range(2):
-            vertices[near] += 0.6 * (links @ vertices - vertices[near])
-        mesh = mesh.moved(vertices)
+        mesh = mesh.moved(_ironed(mesh.vertices, mesh.faces[folds].ravel(), attempt // 3, *_links(mesh)))
     return mesh
+
+
+def _links(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """Where each vertex's neighbours start in a list, and that list. Unsigned numbers index faster."""
+    links = mesh.neighbour_mean
+    return links.indptr.astype(np.uint32), links.indices.astype(np.uint32)
+
+
+@kernel
+def _to_middle(vertices: np.ndarray, v: int, starts: np.ndarray, neighbours: np.ndarray) -> tuple[float, float, float]:
+    x = y = z = 0.0
+    for link in range(starts[v], starts[v + 1]):
+        other = neighbours[np.uint32(link)]
+        x, y, z = x + vertices[other, 0], y + vertices[other, 1], z + vertices[other, 2]
+    share = np.float32(1) / np.float32(max(starts[v + 1] - starts[v], 1))
+    return share * x - vertices[v, 0], share * y - vertices[v, 1], share * z - vertices[v, 2]
+
+
+@kernel
+def _slid(vertices: np.ndarray, normals: np.ndarray, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    moved = np.empty_like(vertices)
+    for v in range(len(vertices)):
+        step = _to_middle(vertices, v, starts, neighbours)
+        height = step[0] * normals[v, 0] + step[1] * normals[v, 1] + step[2] * normals[v, 2]
+        for axis in range(3):
+            moved[v, axis] = vertices[v, axis] + _STRIDE * (step[axis] - height * normals[v, axis])
+    return moved
+
+
+@kernel
+def _folds(faces: np.ndarray, face_normals: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    folded = np.zeros(len(faces), np.bool_)
+    for face in range(len(faces)):
+        x, y, z = face_normals[face, 0], face_normals[face, 1], face_normals[face, 2]
+        for corner in range(3):
+            v = np.uint32(faces[face, corner])
+            folded[face] |= x * normals[v, 0] + y * normals[v, 1] + z * normals[v, 2] < _FOLD_COSINE
+    return folded
+
+
+@kernel
+def _ironed(
+    vertices: np.ndarray, seeds: np.ndarray, rings: int, starts: np.ndarray, neighbours: np.ndarray
+) -> np.ndarray:
+    """The vertices within `rings` edges of the `seeds` move twice towards the middle of their neighbours."""
+    loose = np.zeros(len(vertices), np.bool_)
+    loose[seeds] = True
+    for _ in range(rings):
+        for v in np.flatnonzero(loose):
+            for link in range(starts[v], starts[v + 1]):
+                loose[neighbours[link]] = True
+    near, moved = np.flatnonzero(loose), vertices.copy()
+    steps = np.empty((len(near), 3))
+    for _ in range(2):
+        for n in range(len(near)):
+            steps[n, 0], steps[n, 1], steps[n, 2] = _to_middle(moved, near[n], starts, neighbours)
+        for n in range(len(near)):
+            for axis in range(3):
+                moved[near[n], axis] += _STRIDE * steps[n, axis]
+    return moved
 
 
 @kernel

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from anatomark.geometry.transforms import Similarity, rotation_angle
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.correspondence import Region
+from anatomark.shapes.region import Region
 
 _POINTS = 300
 _PROBED_CASES = 12

@@ -38,7 +38,7 @@ def check_counts(dataset: Dataset, prepared: TrainingSet) -> None:
     counts = dict(
         zip(dataset.landmark_names, np.sum([e.present for e in prepared.examples.values()], axis=0), strict=False)
     )
-    counts |= {dataset.structures[label]: len(found) for label, found in prepared.annotations.matches.items()}
+    counts |= {dataset.structures[label]: len(found) for label, found in prepared.annotations.regions.items()}
     if not counts:
         raise AnatomarkError("no case has a landmark or a labelled voxel; annotate the scans first")
     if rare := [name for name, count in counts.items() if count < FEWEST_EXAMPLES]:
@@ -48,10 +48,15 @@ def check_counts(dataset: Dataset, prepared: TrainingSet) -> None:
 
 
 def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[str]:
-    """One line for each mesh that fails to cover its mask, and for each case whose pose is unknown."""
+    """One line for each case whose pose is unknown, structure with no fixed form, and mesh that misses its mask."""
     lines = [
         f"{dataset.cases[n].name}: it has too few landmarks to tell how it is turned, and is left out; add more"
         for n in annotations.unposed
+    ]
+    lines += [
+        f"{dataset.structures[label]} has no fixed form, so it gets no shape model, and its meshes do not correspond"
+        for label, form in annotations.forms.items()
+        if not form.fixed
     ]
     for label, matches in annotations.matches.items():
         usual = np.median([match.dice for match in matches.values()])

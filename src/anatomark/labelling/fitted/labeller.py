@@ -16,11 +16,11 @@ from anatomark.labelling.labeller import Segment
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import surface_step
-from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
 from anatomark.shapes.fitting import FitSettings, fit_shape
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.outline import Outline, drawn_onto, solid
+from anatomark.shapes.region import Region
 
 
 @stored("blend-settings")

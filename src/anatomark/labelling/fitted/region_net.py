@@ -19,8 +19,8 @@ from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import PositionalEncoding, Probe
 from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import Interior
-from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
+from anatomark.shapes.region import Region
 
 _PROBES_AT_ONCE = 2048
 _SAMPLES = (1_200_000, 2_600_000)  # for small and for large surfaces

@@ -18,8 +18,8 @@ from anatomark.learning.context import Context
 from anatomark.learning.convolution import ConvNet, train_convolutions
 from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import Interior
-from anatomark.shapes.correspondence import Region
 from anatomark.shapes.cost import SurfaceExample
+from anatomark.shapes.region import Region
 
 _CROP = box_pattern(11, 11, 11)  # the cells of one training step
 _LARGEST_RADIUS = 13  # in steps, so that a crop holds most of the structure

@@ -1,0 +1,184 @@
+"""Laying one surface on another by closest points."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from anatomark.geometry.cloud import Cloud, nearest
+from anatomark.geometry.grid import Grid
+from anatomark.geometry.transforms import nearest_rotation
+from anatomark.runtime.compiled import kernel
+
+Freedom = Literal["similarity", "affine"]
+
+_TURNS = [np.cross(axis, np.eye(3)) for axis in np.eye(3)]
+_LINEAR_MOVES = {"similarity": [*_TURNS, np.eye(3)], "affine": list(np.eye(9).reshape(9, 3, 3))}
+# (parameters, 12): the changes of a (3, 4) map that each freedom allows.
+_MOVES = {
+    freedom: np.array([*(np.c_[move, np.zeros(3)].ravel() for move in moves), *np.eye(12)[3::4]])
+    for freedom, moves in _LINEAR_MOVES.items()
+}
+_DAMPING = 2e-3
+_FRICTION = 0.05  # the weight of an offset along the surface, beside one across it
+
+
+@dataclass(frozen=True, eq=False)
+class Pulls:
+    """The (n, 3) `offsets` by which each point is drawn, their `weights`, and the mean squared `error` of all pairs."""
+
+    offsets: np.ndarray
+    weights: np.ndarray
+    error: float
+
+
+def pulls(
+    source: Cloud,
+    target: Cloud,
+    spacing: float,
+    seeking: tuple[np.ndarray, np.ndarray],
+    kinds: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Pulls:
+    """What draws each point of `source` towards `target`, two clouds whose points lie about `spacing` mm apart.
+
+    Each point that is `seeking`, in either cloud, pairs with the closest in the other, so that the source also enters
+    lobes that it does not yet reach. A point that faces the other way counts as three spacings further off. `kinds`
+    number the points of each cloud, and only like numbers pair.
+    """
+    own, other = (_features(cloud.points, cloud.normals, source.points[0], 1.5 * spacing) for cloud in (source, target))
+    if kinds is not None:
+        apart = 4 * max(np.abs(own).max(), np.abs(other).max())
+        own[0] += apart * kinds[0]
+        other[0] += apart * kinds[1]
+    sources, targets = np.flatnonzero(seeking[0]), np.flatnonzero(seeking[1])
+    sought, found = nearest(own.take(sources, 1), other), nearest(other.take(targets, 1), own)
+    return Pulls(*_pooled(source.points, target.points, target.normals, sources, sought, found, targets, spacing))
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """Iterated closest points from `source` to `target`. Each is known only within its view, if it has one.
+
+    `kinds` are those of `pulls`. `spring` resists turning the source; a well-marked shape holds its own by about 0.1.
+    """
+
+    source: Cloud
+    target: Cloud
+    source_view: Grid | None = None
+    target_view: Grid | None = None
+    kinds: tuple[np.ndarray, np.ndarray] | None = None
+    spring: float = 0.0
+
+    def starts(self, rotation: np.ndarray, *, cut: bool) -> list[np.ndarray]:
+        """Maps to start from, which turn the source by `rotation`. A target that is `cut` tells nothing of its size."""
+        source, target = self.source, self.target
+        if not cut:
+            return [placement(rotation * (target.radius / source.radius), source.centre, target.centre)]
+        # The normals of a closed surface cancel, so their sum points away from what is cut off.
+        away = target.areas @ target.normals
+        heights = source.points @ (away @ rotation)
+        end = source[heights >= heights.max() - np.ptp(target.points @ away)]
+        return [placement(rotation, part.centre, target.centre) for part in (end, source)]
+
+    def refined(self, affine: np.ndarray, steps: int, freedom: Freedom = "similarity") -> tuple[float, np.ndarray]:
+        """The mean squared distance in mm^2 before the last step, and the (4, 4) map after it."""
+        source, target, error = self.source, self.target, np.inf
+        spacing = np.sqrt(target.area / len(target))
+        for _ in range(steps):
+            moved = source.moved(affine)
+            shown = _shown(self.target_view, moved.points)
+            known = _shown(self.source_view and self.source_view.moved(affine), target.points)
+            if min(np.count_nonzero(shown), np.count_nonzero(known)) < 4:
+                return np.inf, affine
+            drawn = pulls(moved, target, spacing, (shown, known), self.kinds)
+            # Sliding out of each other's view must not pass for a good fit.
+            error = drawn.error / max(shown.mean(), known.mean()) ** 2
+            affine = self._step(moved, drawn, affine, freedom) @ affine
+        return error, affine
+
+    def _step(self, moved: Cloud, drawn: Pulls, affine: np.ndarray, freedom: Freedom) -> np.ndarray:
+        """One Gauss-Newton step, mostly on the distances across the surface."""
+        centre, radius, moves = self.target.centre, self.target.radius, _MOVES[freedom]
+        matrix, side = _normal_equations((moved.points - centre) / radius, moved.normals, drawn.offsets, drawn.weights)
+        weight = drawn.weights.sum()
+        if self.spring:
+            turns = _MOVES["similarity"][:3] / 2
+            matrix += self.spring * weight * turns.T @ turns
+            side -= self.spring * weight * radius * turns.T @ (turns @ affine[:3].ravel())
+        matrix = moves @ matrix @ moves.T + _DAMPING * weight * np.eye(len(moves))
+        change = (np.linalg.solve(matrix, moves @ side) @ moves).reshape(3, 4)
+        linear = change[:, :3] / radius
+        linear = np.eye(3) + linear / max(1, 2 * np.linalg.norm(linear))  # so that no step turns it inside out
+        if freedom == "similarity":
+            linear = nearest_rotation(linear) * linear.trace() / 3
+        return placement(linear, centre, centre + change[:, 3])
+
+
+def placement(linear: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The (4, 4) map with this `linear` part that takes the point `source` to `target`."""
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = linear, target - linear @ source
+    return affine
+
+
+def _shown(view: Grid | None, points: np.ndarray) -> np.ndarray:
+    return np.ones(len(points), bool) if view is None else view.contains(points)
+
+
+@kernel
+def _normal_equations(
+    points: np.ndarray, normals: np.ndarray, offsets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    matrix, side, place = np.zeros((12, 12)), np.zeros(12), np.ones(4)
+    for n in range(len(points)):
+        place[0], place[1], place[2] = points[n, 0], points[n, 1], points[n, 2]
+        for a in range(3):
+            for b in range(3):
+                metric = weights[n] * (normals[n, a] * normals[n, b] + _FRICTION * (a == b))
+                for i in range(4):
+                    side[4 * a + i] += metric * place[i] * offsets[n, b]
+                    for j in range(4):
+                        matrix[4 * a + i, 4 * b + j] += metric * place[i] * place[j]
+    return matrix, side
+
+
+@kernel
+def _features(points: np.ndarray, normals: np.ndarray, origin: np.ndarray, reach: float) -> np.ndarray:
+    features = np.empty((6, len(points)), np.float32)
+    for n in range(len(points)):
+        for axis in range(3):
+            features[axis, n], features[3 + axis, n] = points[n, axis] - origin[axis], reach * normals[n, axis]
+    return features
+
+
+@kernel
+def _pooled(
+    source: np.ndarray,
+    target: np.ndarray,
+    normals: np.ndarray,
+    sources: np.ndarray,
+    sought: np.ndarray,
+    found: np.ndarray,
+    targets: np.ndarray,
+    spacing: float,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each source point's mean offset over its pairs. Both directions of search weigh the same in all."""
+    offsets, weights, error = np.zeros((len(source), 3)), np.zeros(len(source)), 0.0
+    for own, other in ((sources, sought), (found, targets)):
+        share = 0.5 * max(len(sources), 1) / max(len(own), 1)
+        for pair in range(len(own)):
+            s, t = own[pair], other[pair]
+            x, y, z = target[t, 0] - source[s, 0], target[t, 1] - source[s, 1], target[t, 2] - source[s, 2]
+            height = x * normals[t, 0] + y * normals[t, 1] + z * normals[t, 2]
+            # The target is only sampled, so short offsets along it are noise.
+            beside = max(x * x + y * y + z * z - height * height, 0.0)
+            kept = beside / (beside + spacing * spacing)
+            offsets[s, 0] += share * (kept * x + (1 - kept) * height * normals[t, 0])
+            offsets[s, 1] += share * (kept * y + (1 - kept) * height * normals[t, 1])
+            offsets[s, 2] += share * (kept * z + (1 - kept) * height * normals[t, 2])
+            weights[s] += share
+            error += share * (height * height + kept * kept * beside)
+    for s in range(len(source)):
+        for axis in range(3):
+            offsets[s, axis] /= max(weights[s], 1e-9)
+    return offsets, weights, error / max(weights.sum(), 1e-9)

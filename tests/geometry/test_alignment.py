@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+from shapes.phantoms import sphere
+
+from anatomark.geometry.alignment import Alignment, placement
+from anatomark.geometry.cloud import Cloud, nearest, spatial_order
+
+
+@pytest.mark.parametrize(("queries", "targets"), [(0, 5), (1, 1), (17, 7), (700, 900)])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_nearest_points_are_those_of_a_tree(queries, targets, ordered):
+    rng = np.random.default_rng(queries)
+    own, other = (
+        rng.normal(size=(n, 6)).astype(np.float32) * np.float32([9, 9, 3, 1, 1, 1]) for n in (queries, targets)
+    )
+    if ordered and queries:
+        own, other = (points[spatial_order(points[:, :3].astype(float))] for points in (own, other))
+    assert np.array_equal(nearest(own.T.copy(), other.T.copy()), KDTree(other).query(own)[1])
+
+
+@pytest.mark.parametrize(("freedom", "scales"), [("similarity", 1.2), ("affine", (1.2, 1, 0.9))])
+def test_a_known_map_is_found(freedom, scales):
+    ball = sphere(1)
+    x, y, z = ball.vertices.T
+    mesh = ball.moved(ball.vertices * (1 + 0.3 * np.sin(4 * x) * np.cos(3 * y) + 0.2 * np.sin(5 * z))[:, None] * 20)
+    wanted = placement(Rotation.from_rotvec([0.1, -0.2, 0.1]).as_matrix() * scales, np.zeros(3), np.array([40, 5, -9]))
+    source = Cloud.of(mesh)
+    alignment = Alignment(source, source.moved(wanted))
+    error, found = alignment.refined(alignment.starts(np.eye(3), cut=False)[0], 25, freedom)
+    assert error < 1e-3
+    np.testing.assert_allclose(found, wanted, atol=0.02)
