@@ -1,3 +1,7 @@
+import base64
+import lzma
+import zlib
+
 import numpy as np
 import pytest
 import trimesh
@@ -6,7 +10,7 @@ from hypothesis import strategies as st
 from volume_files import damaged, refusal, seeds
 
 from anatomark.geometry import Mesh
-from anatomark.io.meshes import MESH_SUFFIXES, read_mesh, write_mesh
+from anatomark.io.meshes import MESH_SUFFIXES, read_mesh, read_surface, write_mesh
 
 BALL = trimesh.creation.icosphere(1)
 PYRAMID = np.array([[0, 0, 0], [2, 0, 0], [2, 1, 0], [0, 1, 0], [1, 0.5, 3]])
@@ -27,7 +31,7 @@ def test_round_trip(tmp_path_factory, seed, suffix):
     assert suffix == ".stl" or np.array_equal(back.faces, mesh.faces)
 
 
-@pytest.mark.parametrize("suffix", [".ply", ".stl"])
+@pytest.mark.parametrize("suffix", [".ply", ".stl", ".obj"])
 def test_trimesh_reads_what_is_written(tmp_path, suffix):
     write_mesh(Mesh(BALL.vertices, BALL.faces), tmp_path / f"a{suffix}")
     np.testing.assert_allclose(trimesh.load(tmp_path / f"a{suffix}").triangles, BALL.triangles, atol=1e-6)
@@ -89,4 +93,72 @@ def test_damage_is_read_or_refused_in_one_line(tmp_path, suffix):
     whole = path.read_bytes()
     for seed in range(100):
         path.write_bytes(data := damaged(whole, seed))
-        assert refusal(read_mesh, path) or len(data) >= len(whole) - 1
+        assert refusal(read_mesh, path) or len(data) >= len(whole) - 1 or suffix == ".obj"  # it states no counts
+
+
+def test_obj_keeps_its_vertices_across_materials_textures_and_negative_indices(tmp_path):
+    lines = [
+        "\ufeff# C:\\models\\",
+        "mtllib a.mtl",
+        *(f"v {x} {y} {z} 0.5 0.5 0.5" for x, y, z in PYRAMID),
+        "vt 0 0",
+        "vn 0 0 1",
+    ]
+    lines += ["usemtl a", "f 1/1/1 2/1/1 5/1/1", "g b", "\tf 1//1 4//1 \\", "3//1 2//1 # base", "l 1 2", "usemtl b"]
+    lines += ["f -4 -3 -1", "v 9 9 9", "f 3 4 -2", "f 4 1 5"]
+    (tmp_path / "a.OBJ").write_bytes("\r\n".join(lines).encode())
+    mesh = read_mesh(tmp_path / "a.OBJ")
+    np.testing.assert_array_equal(mesh.vertices, [*PYRAMID, (9, 9, 9)])
+    assert len(mesh.faces) == 6 and mesh.volume == pytest.approx(2)
+    np.testing.assert_array_equal(read_surface(tmp_path / "a.OBJ").vertices, PYRAMID)
+
+
+@pytest.mark.parametrize("place", ["ascii", "binary", "raw", "base64"])
+@pytest.mark.parametrize("compressor", [None, "ZLib", "LZMA"])
+def test_vtp_in_two_pieces_with_slicers_frame(tmp_path, place, compressor):
+    appended = bytearray()
+
+    def array(name, kind, values):
+        content = np.array(values, np.dtype(kind.lower().replace("string", "u1")).newbyteorder(">")).tobytes()
+        sizes, blocks = [len(content)], [content]
+        if compressor:
+            blocks = [
+                {"ZLib": zlib, "LZMA": lzma}[compressor].compress(content[n : n + 64])
+                for n in range(0, len(content), 64)
+            ]
+            sizes = [len(blocks), 64, len(content) % 64, *map(len, blocks)]
+        parts = np.array(sizes, ">u8").tobytes(), b"".join(blocks)
+        packed = b"".join(parts if place == "raw" else map(base64.b64encode, parts))
+        start = f'<DataArray type="{kind}" Name="{name}" '
+        if place in ("ascii", "binary"):
+            return (
+                f'{start}format="{place}">\n{(text([values]) if place == "ascii" else packed).decode()}\n</DataArray>'
+            )
+        appended.extend(packed)
+        return f'{start}format="appended" offset="{len(appended) - len(packed)}"/>'
+
+    xml = '<?xml version="1.0"?><VTKFile type="PolyData" byte_order="BigEndian" header_type="UInt64"'
+    xml += f' compressor="vtk{compressor}DataCompressor">' if compressor else ">"
+    xml += f"<PolyData><FieldData>{array('SPACE', 'String', list(b'RAS' + bytes(1)))}</FieldData>"
+    for shift in (0, 10):
+        xml += f'<Piece NumberOfPoints="5" NumberOfPolys="5"><Points>{array("", "Float64", PYRAMID.ravel() + shift)}'
+        xml += f"</Points><Polys>{array('connectivity', 'Int64', np.concatenate(CELLS))}"
+        xml += f"{array('offsets', 'Int32', [3, 7, 10, 13, 16])}</Polys></Piece>"
+    rest = f'<AppendedData encoding="{place}">\n _'.encode() + appended + b"\n</AppendedData>" if appended else b""
+    (tmp_path / "a.vtp").write_bytes(f"{xml}</PolyData>".encode() + rest + b"</VTKFile>")
+    mesh = read_mesh(tmp_path / "a.vtp")
+    np.testing.assert_array_equal(mesh.vertices, np.r_[PYRAMID, PYRAMID + 10] * (-1, -1, 1))
+    assert mesh.volume == pytest.approx(4)
+
+
+@pytest.mark.parametrize("suffix", MESH_SUFFIXES)
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_specimen_loses_only_the_faces_of_a_vertex_that_is_not_finite(tmp_path, suffix, value):
+    vertices = BALL.vertices.copy()
+    vertices[7, 1] = value
+    with np.errstate(invalid="ignore"):
+        write_mesh(Mesh(vertices, BALL.faces), path := tmp_path / f"a{suffix}")
+    assert "not a number" in refusal(read_mesh, path)
+    mesh = read_surface(path)
+    assert len(mesh.vertices) == len(vertices) - 1
+    np.testing.assert_allclose(mesh.vertices[mesh.faces], BALL.triangles[(BALL.faces != 7).all(axis=1)], atol=1e-6)

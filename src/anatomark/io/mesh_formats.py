@@ -7,6 +7,7 @@ import numpy as np
 
 from anatomark.geometry import Mesh
 from anatomark.io import limits
+from anatomark.runtime.compiled import kernel
 from anatomark.runtime.errors import AnatomarkError
 
 Parsed = tuple[np.ndarray, np.ndarray, bytes]
@@ -50,16 +51,34 @@ def vtk_bytes(mesh: Mesh, comment: str) -> bytes:
 
 
 def parse_ply(data: bytes) -> Parsed:
-    from trimesh.exchange.ply import load_ply
-
     header = data[: data.index(b"end_header")]
     counts = {name: int(count) for name, count in re.findall(rb"^element\s+(\S+)\s+(\d+)", header, re.MULTILINE)}
     limits.check_count(max(counts.values()), limits.MAX_MESH_ELEMENTS, "vertices or faces")
+    if plain := _plain_text_ply(data, header, counts):
+        return *plain, header
+    from trimesh.exchange.ply import load_ply
+
     found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
     vertices, faces = np.asarray(found["vertices"], float), np.asarray(found.get("faces", np.empty((0, 3))), np.int64)
     if vertices.shape != (counts[b"vertex"], 3) or len(faces) < counts.get(b"face", 0):
         raise EOFError("fewer vertices or faces than its header claims")
-    return vertices, _triangles(np.arange(len(faces) + 1) * faces.shape[1], faces.ravel()), header
+    return vertices, triangles(np.arange(len(faces) + 1) * faces.shape[1], faces.ravel()), header
+
+
+def _plain_text_ply(data: bytes, header: bytes, counts: dict[bytes, int]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The vertices and faces of text in the usual layout, which trimesh reads a line at a time; else None."""
+    layout = rb"element vertex \d+\s+(property \w+ [xyz]\s+){3}((?:property \w+ \w+\s+)*)element face \d+\s+"
+    found = re.search(layout + rb"property list \w+ \w+ vertex_ind\w+\s+$", header)
+    if (
+        not found
+        or len(counts) > 2
+        or b"format ascii" not in header
+        or not re.search(rb"x\s.*y\s.*z\s", found[0], re.S)
+    ):
+        return None
+    numbers = np.fromstring(data[len(header) + len(b"end_header") :], sep=" ")
+    rows, cells = np.split(numbers, [counts[b"vertex"] * (3 + found[2].count(b"property"))])
+    return rows.reshape(counts[b"vertex"], -1)[:, :3], triangles(*_counted(cells.astype(np.int64), counts[b"face"]))
 
 
 def parse_stl(data: bytes) -> Parsed:
@@ -68,14 +87,44 @@ def parse_stl(data: bytes) -> Parsed:
     if re.match(rb"\s*solid[^\n]*\n\s*facet", data, re.IGNORECASE):
         if b"endsolid" not in data[-1024:].lower():
             raise EOFError("no endsolid")
-        numbers = b" ".join(re.findall(rb"^[ \t]*vertex[ \t]([^\n]*)", data, re.IGNORECASE | re.MULTILINE))
-        corners, header = np.fromstring(numbers, sep=" "), data.lstrip().partition(b"\n")[0]
+        from trimesh.exchange.stl import load_stl_ascii
+
+        found, header = load_stl_ascii(io.BytesIO(data)), data.lstrip().partition(b"\n")[0]
+        solids = found["geometry"].values() if "geometry" in found else [found]
+        corners = np.concatenate([np.empty((0, 3)), *(solid["vertices"] for solid in solids)])
     else:
         limits.check_count(count, limits.MAX_MESH_ELEMENTS, "faces")
+        # trimesh refuses the padding that some programs write after the facets.
         corners, header = np.frombuffer(data, _STL_FACET, count, 84)["corners"], data[:80]
-    corners = corners.reshape(-1, 3)
-    _, first, inverse = np.unique(corners, axis=0, return_index=True, return_inverse=True)
-    return corners[np.sort(first)], first.argsort().argsort()[inverse].reshape(-1, 3), header
+    # Adding zero turns -0 into 0, so that equal numbers have equal bits.
+    corners = (corners + corners.dtype.type(0)).reshape(-1, 3)
+    first, numbers = _first_of_equals(corners.view(np.uint32))
+    return corners[first], numbers.reshape(-1, 3), header
+
+
+@kernel
+def _first_of_equals(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first stands, and each row's number among those. Hashing is far quicker than sorting."""
+    bits = int(np.log2(len(rows) + 1)) + 2
+    table = np.full(1 << bits, -1, np.int32)
+    first, numbers, count = np.empty(len(rows), np.int32), np.empty(len(rows), np.int32), 0
+    for n in range(len(rows)):
+        code = np.uint64(0)
+        for column in range(rows.shape[1]):
+            code = (code ^ code >> np.uint64(29) ^ np.uint64(rows[n, column])) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(code >> np.uint64(64 - bits))
+        while table[slot] >= 0:
+            same = True
+            for column in range(rows.shape[1]):
+                same &= rows[table[slot], column] == rows[n, column]
+            if same:
+                break
+            slot = (slot + 1) % len(table)
+        if table[slot] < 0:
+            table[slot], first[count], numbers[n] = n, n, count
+            count += 1
+        numbers[n] = numbers[table[slot]]
+    return first[:count], numbers
 
 
 def parse_vtk(data: bytes) -> Parsed:
@@ -92,7 +141,7 @@ def parse_vtk(data: bytes) -> Parsed:
             continue
         cells = body.cells(int(count), int(detail), with_offsets=int(start[1]) >= 5)
         if name in (b"POLYGONS", b"TRIANGLE_STRIPS"):
-            faces.append(_triangles(*cells, strips=name == b"TRIANGLE_STRIPS"))
+            faces.append(triangles(*cells, strips=name == b"TRIANGLE_STRIPS"))
     return vertices, np.concatenate(faces), start[2]
 
 
@@ -126,20 +175,28 @@ class _VtkBody:
         if with_offsets:
             offsets, corners = (self.numbers(n, (self.section() or (b"", [b""]))[1][0]) for n in (count, size))
             return offsets, corners
-        values = self.numbers(size, b"int")
-        if size == 4 * count and (values[::4] == 3).all():
-            return np.arange(count + 1) * 3, values.reshape(-1, 4)[:, 1:].ravel()
-        starts = [0]
-        for _ in range(count):
-            starts.append(starts[-1] + max(int(values[starts[-1]]), 0) + 1)
-        return starts - np.arange(count + 1), np.delete(values, starts[:-1])
+        return _counted(self.numbers(size, b"int"), count)
 
 
-def _triangles(offsets: np.ndarray, corners: np.ndarray, *, strips: bool = False) -> np.ndarray:
+def _counted(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and corners of `count` cells, from a list in which each cell's size stands before its corners."""
+    if len(values) == 4 * count and (values[::4] == 3).all():
+        return np.arange(count + 1) * 3, values.reshape(-1, 4)[:, 1:].ravel()
+    starts = [0]
+    while len(starts) <= count and starts[-1] < len(values):
+        starts.append(starts[-1] + max(values.item(starts[-1]), 0) + 1)
+    if len(starts) <= count:
+        raise EOFError("fewer faces than its header claims")
+    return starts - np.arange(count + 1), np.delete(values, starts[:-1])
+
+
+def triangles(offsets: np.ndarray, corners: np.ndarray, *, strips: bool = False) -> np.ndarray:
     """Polygons as fans, or triangle strips unrolled. Cell n is `corners[offsets[n] : offsets[n + 1]]`."""
     sizes = np.diff(offsets)
     if len(sizes) and (offsets[0] != 0 or offsets[-1] != len(corners) or sizes.min() < 0):
         raise ValueError("its cells do not add up")
+    if (sizes == 3).all():
+        return corners.reshape(-1, 3)
     counts = np.maximum(sizes - 2, 0)
     first = np.repeat(offsets[:-1], counts)
     step = np.arange(len(first)) - np.repeat(np.cumsum(counts) - counts, counts)
