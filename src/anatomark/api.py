@@ -29,9 +29,9 @@ class Prediction(prediction.Prediction):
     ) -> None:
         """Write the labels, landmarks and meshes as `anatomark predict` does, and add their rows to its two tables.
 
-        `formats` adds any of "fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg" and "candidates". Without
-        `overwrite`, corrected files are kept, and a folder with another model's results or another scan of this name is
-        refused.
+        `formats` adds any of "fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "rtstruct" and "candidates".
+        Without `overwrite`, corrected files are kept, and a folder with another model's results or another scan of this
+        name is refused.
         """
         save_prediction(self, Path(folder), self.case if case is None else case, formats, overwrite)
 

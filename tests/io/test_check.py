@@ -244,7 +244,7 @@ def test_labels_unlike_the_other_cases(root, labels, severity, words):
 def test_another_value_for_a_structure_without_dataset_json(root):
     (root / "dataset.json").unlink()
     write_volume(Volume(np.array([0, 1, 255], np.uint8)[LABELS.array], CENTRED), root / "labels/case0.nii.gz")
-    renamed = ("error", "labels/case0.nii.gz", "'label_255' where other cases have 'label_2'")
+    renamed = ("error", "labels/case0.nii.gz", "both label 2 and label 255")
     assert_finds(root, renamed, ("warning", ".", "too few"))
 
 

@@ -9,9 +9,9 @@ import pytest
 from landmark_files import CENTRED, PLACES, assert_same, phantom, write_case, write_dataset
 
 from anatomark.check.dataset import check_dataset
-from anatomark.geometry import LabelMap, Mesh, Status, Volume
+from anatomark.geometry import Grid, LabelMap, Mesh, Status, Volume
 from anatomark.io.dataset import open_dataset
-from anatomark.io.images import to_nibabel, write_volume
+from anatomark.io.images import find_scans, to_nibabel, write_volume
 from anatomark.io.labels import write_labels
 from anatomark.io.landmarks import write_cohort, write_landmarks
 from anatomark.io.meshes import write_mesh
@@ -233,3 +233,80 @@ def test_further_columns_of_the_case_table_are_covariates(tmp_path):
         cases = open_dataset(given, images_required=False).cases
         assert [(c.name, c.group, c.covariates["Age"]) for c in cases] == [("a", "p1", "3,5"), ("b", "p1", "")]
         assert cases[1].landmarks["tip"].tolist() == [4, 5, 6]
+
+
+def test_nnunets_list_of_files(tmp_path):
+    write_volume(IMAGE, tmp_path / "src/7/im.nii.gz")
+    write_volume(LABELS, tmp_path / "src/7/seg.nii.gz")
+    listed = {"c": {"images": ["src/7/im.nii.gz"], "label": str(tmp_path / "src/7/seg.nii.gz")}}
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"a": 1, "b": 2}, "dataset": listed}))
+    (case,) = open_dataset(tmp_path).cases
+    np.testing.assert_array_equal([case.read_image().array, case.read_labels().array], [IMAGE.array, LABELS.array])
+
+
+def test_bids(tmp_path):
+    for name in ("sub-1/ses-a/anat/sub-1_ses-a", "sub-1/ses-b/anat/sub-1_ses-b", "sub-10/anat/sub-10"):
+        write_volume(IMAGE, tmp_path / f"{name}_T1w.nii.gz")
+        write_volume(IMAGE, tmp_path / f"{name}_T2w.nii.gz")
+        write_volume(IMAGE, tmp_path / f"{name.replace('anat', 'func')}_bold.nii.gz")
+        write_volume(LABELS, tmp_path / f"derivatives/manual/{name}_dseg.nii.gz")
+    assert len(find_scans(tmp_path)) == 6 and len(find_scans(tmp_path / "sub-10")) == 2
+    with pytest.raises(AnatomarkError, match="--series T1w"):
+        open_dataset(tmp_path)
+    assert [(case.name, case.group, case.labels_path.name) for case in open_dataset(tmp_path, series="t2").cases] == [
+        (f"{name}_T2w", name.split("_")[0], f"{name}_dseg.nii.gz") for name in ("sub-10", "sub-1_ses-a", "sub-1_ses-b")
+    ]
+    (tmp_path / "dataset.json").write_text('{"channel_names": {"0": "T1w", "1": "T2w"}}')
+    assert [len(case.read_image().further) for case in open_dataset(tmp_path).cases] == [1, 1, 1]
+
+
+def test_nothing_is_passed_over_without_a_word(root):
+    (root / "images/case7.am").touch()
+    (root / "labels/case7").mkdir()
+    (root / "images/README.txt").touch()
+    problems = check_dataset(root)
+    assert [(problem.severity, problem.file.name) for problem in problems] == [
+        ("warning", "images"),
+        ("warning", "labels"),
+    ]
+    assert "holds 'case7.am'," in problems[0].message
+
+
+@pytest.mark.parametrize(
+    ("values", "listed", "severity", "words"),
+    [
+        ([(0, 1, 0), (0, 255, 0)], None, "error", "both label 1 and label 255"),
+        ([(0, 1, 0), (0, 2, 0)], None, "warning", "both label 1 and label 2"),
+        ([(0, 1, 0), (0, 255, 0)], {"a": 1}, "error", "holds 255"),
+        ([(0, 1, 0), (0, 0, 2)], None, None, None),
+        ([(0, 1, 2)] * 5 + [(0, 0, 1)], None, "warning", "label 1 lies where the other cases have label 2"),
+        ([(0, 1, 2)] * 5 + [(0, 0, 2)], None, None, None),
+        ([(0, 1, 0)] * 5 + [(0, 1, 7)], {"a": 1}, "warning", "7, which will count as background"),
+    ],
+)
+def test_values_that_change_their_meaning_between_cases(tmp_path, values, listed, severity, words):
+    for seed in range(6):
+        image, labels, _ = phantom(seed)
+        array = np.array(values[seed % len(values)], np.uint8)[labels.array]
+        write_case(tmp_path, f"case{seed}", image, LabelMap(array, labels.grid))
+    if listed:
+        (tmp_path / "dataset.json").write_text(json.dumps({"labels": listed}))
+    problems = check_dataset(tmp_path)
+    assert {(problem.severity, words in problem.message) for problem in problems} == (
+        {(severity, True)} if words else set()
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "severity", "words"), [((24, 24, 12), "warning", "i and j"), ((24, 20, 12), "error", "another order")]
+)
+def test_labels_with_swapped_axes_in_every_case(tmp_path, shape, severity, words):
+    grid, mask = Grid(shape, np.eye(4)), np.zeros(shape, np.uint8)
+    mask[2:9, 11:18, 3:9] = 1
+    for seed in range(3):
+        scan = Volume(100 * mask + np.random.default_rng(seed).normal(0, 9, shape), grid)
+        swapped = mask.swapaxes(0, 1)
+        write_case(tmp_path, f"case{seed}", scan, LabelMap(swapped, Grid(swapped.shape, np.eye(4))))
+    assert [(problem.severity, words in problem.message) for problem in check_dataset(tmp_path)] == [
+        (severity, True)
+    ] * 3

@@ -8,10 +8,12 @@ import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
-from volume_files import assert_same_voxels, damaged, random_grid, refusal, seeds, write_series
+from volume_files import assert_same_voxels, damaged, dicom_slice, random_grid, refusal, seeds, write_series
 
-from anatomark.geometry import Grid
+from anatomark.geometry import Grid, LabelMap
+from anatomark.io.dicom.derived import item
 from anatomark.io.images import read_grid, read_volume
+from anatomark.io.labels import read_labels, write_labels
 
 GRID = Grid((5, 4, 6), np.diag([0.7, 0.9, 2.0, 1.0]))
 ARRAY = np.arange(120, dtype=np.int16).reshape(GRID.shape)
@@ -61,7 +63,7 @@ def test_real_slices_lie_where_their_tags_say(shared, name):
     assert seen == set(range(volume.grid.shape[2]))
 
 
-def test_real_uneven_slices_are_refused(shared):
+def test_a_gap_too_wide_to_fill_in_is_refused(shared):
     assert "1.25 to 202.5 mm" in refusal(read_volume, shared / "formats/dicom/uneven_slices")
 
 
@@ -118,16 +120,16 @@ def test_several_series_need_a_choice(tmp_path):
     write_series(tmp_path, ARRAY, GRID)
     tags = {"SeriesInstanceUID": "2.25.9", "SeriesNumber": 10, "SeriesDescription": "venous"}
     write_series(tmp_path, ARRAY + 1, GRID, prefix="b", **tags)
-    assert "2 (6 slices), 10 (6 slices)" in refusal(read_volume, tmp_path)
+    assert "2 (6 slices), 10 'venous' (6 slices)" in refusal(read_volume, tmp_path)
     assert "no series 3" in refusal(lambda path: read_volume(path, series=3), tmp_path)
-    for choice in tags.values():
+    for choice in (*tags.values(), "VEN"):
         assert_same_voxels(read_volume(tmp_path, series=choice), ARRAY + 1, GRID)
 
 
 def test_phases_of_one_series_need_a_choice(tmp_path):
     write_series(tmp_path, ARRAY, GRID, AcquisitionNumber=1)
     write_series(tmp_path, ARRAY + 1, GRID, prefix="b", AcquisitionNumber=2)
-    assert "2.1 (6 slices), 2.2 (6 slices)" in refusal(read_volume, tmp_path)
+    assert "2.1 (AcquisitionNumber 1, 6 slices), 2.2 (" in refusal(read_volume, tmp_path)
     assert_same_voxels(read_volume(tmp_path, series="2.2"), ARRAY + 1, GRID)
     write_series(tmp_path, ARRAY + 1, GRID, prefix="b", AcquisitionNumber=1)
     assert "in one place" in refusal(read_volume, tmp_path)
@@ -141,7 +143,6 @@ def test_positions_rounded_to_one_decimal(tmp_path):
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
-        ({"ImagePositionPatient": [0, 0, 4.5]}, "unevenly"),
         ({"ImagePositionPatient": [3, 0, 4]}, "sideways"),
         ({"ImageOrientationPatient": [1, 0, 0, 0.5, 1, 0]}, "perpendicular"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "MOSAIC"]}, "mosaic"),
@@ -153,11 +154,73 @@ def test_one_odd_slice(tmp_path, tags, cause):
     assert cause in refusal(read_volume, tmp_path)
 
 
-def test_a_missing_or_lone_slice(tmp_path):
-    paths = write_series(tmp_path, ARRAY, GRID)
-    paths[3].unlink()
-    assert f"{paths[2].name} and {paths[4].name}" in refusal(read_volume, tmp_path)
-    assert "one slice" in refusal(read_volume, paths[0])
+def test_a_lone_slice(tmp_path):
+    assert "one slice" in refusal(read_volume, write_series(tmp_path, ARRAY, GRID)[0])
+
+
+@pytest.mark.parametrize("heights", [(0, 2, 4, 8, 10, 12), (0, 1, 2, 7, 12, 17), (0, 2, 4.5, 7.5, 9.5, 12.7)])
+def test_uneven_slices_are_resampled_and_results_go_back_to_them(tmp_path, heights):
+    ramp = np.broadcast_to(np.array(heights) * 100, GRID.shape).astype(np.int16)
+    write_series(tmp_path / "scan", ramp, GRID, each=lambda k: {"ImagePositionPatient": [0, 0, heights[k]]})
+    scan = read_volume(tmp_path / "scan")
+    true = scan.grid.points()[:, 2].reshape(scan.grid.shape)
+    np.testing.assert_allclose(scan.array, 100 * true, atol=1.01)
+    assert true.max() == pytest.approx(heights[-1]) and scan.grid.spacing[2] <= np.diff(heights).min() + 1e-6
+
+    # ITK spreads the slices evenly, and so does a mask that is drawn there.
+    drawn = np.random.default_rng(0).integers(0, 2, GRID.shape).astype(np.uint8)
+    peer = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / "scan")))
+    mask = sitk.GetImageFromArray(drawn.T)
+    mask.CopyInformation(peer)
+    sitk.WriteImage(mask, tmp_path / "mask.nii")
+    labels = read_labels(tmp_path / "mask.nii", scan.grid)
+    np.testing.assert_array_equal(labels.array, drawn[:, :, np.abs(true[0, 0, :, None] - heights).argmin(axis=1)])
+    for name in ("a.dcm", "a.rtstruct.dcm"):
+        write_labels(labels, tmp_path / name, like=scan)
+        np.testing.assert_array_equal(read_labels(tmp_path / name, scan.grid).array, labels.array)
+    np.testing.assert_array_equal(pydicom.dcmread(tmp_path / "a.dcm").pixel_array, drawn.T)
+
+
+def test_echoes_and_a_scout_within_one_enhanced_file(tmp_path):
+    places = [(echo, k) for k in range(6) for echo in (4.6, 12.0)]
+    dataset = dicom_slice(ARRAY[:, :, 0], GRID, 0, SOPClassUID=uid.EnhancedMRImageStorage, Modality="MR")
+    pixels = [ARRAY[:, :, 0].T] + [ARRAY[:, :, k].T + int(echo) for echo, k in places]
+    dataset.set_pixel_data(np.array(pixels), "MONOCHROME2", 16)
+    dataset.PerFrameFunctionalGroupsSequence = [
+        item(
+            MREchoSequence=[item(EffectiveEchoTime=echo)],
+            PlanePositionSequence=[item(ImagePositionPatient=[0, 0, 2 * k])],
+            PlaneOrientationSequence=[item(ImageOrientationPatient=[1, 0, 0, 0, *([1, 0] if echo else [0, 1])])],
+        )
+        for echo, k in [(0.0, 0), *places]
+    ]
+    dataset.save_as(path := tmp_path / "scan.dcm", enforce_file_format=True)
+    assert "2.1 (EffectiveEchoTime 4.6, 6 slices), 2.2 (EffectiveEchoTime 12" in refusal(read_volume, path)
+    for choice in ("2.2", "echotime 12"):
+        assert_same_voxels(scan := read_volume(path, series=choice), ARRAY + 12, GRID)
+    write_labels(LabelMap(ARRAY % 7 == 0, scan.grid), tmp_path / "a.dcm", like=scan)
+    groups = pydicom.dcmread(tmp_path / "a.dcm").PerFrameFunctionalGroupsSequence
+    sources = [group.DerivationImageSequence[0].SourceImageSequence[0] for group in groups]
+    assert [source.ReferencedFrameNumber for source in sources] == [3, 5, 7, 9, 11, 13]
+
+
+@pytest.mark.parametrize(("padding", "vr"), [(63536, "US"), (-2000, "SS")])
+def test_padding_is_air(tmp_path, padding, vr):
+    stored = np.where(ARRAY % 6 == 0, 63536, ARRAY + 1000).astype(np.uint16)
+    stored[0] = 63536
+    for path in write_series(tmp_path, stored, GRID, RescaleSlope=1, RescaleIntercept=-1024):
+        dataset = pydicom.dcmread(path)
+        dataset.add_new("PixelPaddingValue", vr, padding)
+        dataset.save_as(path)
+    assert_same_voxels(read_volume(tmp_path), np.where(stored == 63536, -1024, ARRAY - 24), GRID)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u2"])
+def test_monochrome1_is_inverted_as_itk_does(tmp_path, dtype):
+    paths = write_series(tmp_path, ARRAY.astype(dtype), GRID, PhotometricInterpretation="MONOCHROME1")
+    peer = sitk.GetArrayFromImage(sitk.ReadImage(list(map(str, paths)))).T
+    assert peer[0, 0, 0] > peer[1, 1, 1]
+    assert_same_voxels(read_volume(tmp_path), peer, GRID)
 
 
 @pytest.mark.filterwarnings("ignore")

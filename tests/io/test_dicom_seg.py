@@ -1,3 +1,4 @@
+import highdicom
 import numpy as np
 import pydicom
 import pytest
@@ -7,7 +8,6 @@ from anatomark.geometry import Grid, LabelMap
 from anatomark.io.images import read_volume
 from anatomark.io.labels import label_names, read_labels, write_labels
 
-highdicom = pytest.importorskip("highdicom")
 NAMES = {3: "côte 肝", 7: "left kidney", 9: "absent"}
 
 
@@ -36,6 +36,25 @@ def test_highdicom_finds_each_source_slices_mask(tmp_path):
     instances = [pydicom.dcmread(frame.path).SOPInstanceUID for frame in scan.source.frames]
     masks = highdicom.seg.segread(tmp_path / "a.dcm").get_pixels_by_source_instance(instances)
     np.testing.assert_array_equal(masks @ list(NAMES), labels.array.T)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("stale", [5, -2, 1])
+def test_the_scans_stale_or_spoilt_tags_do_no_harm(tmp_path, stale):
+    grid = Grid((4, 4, 5), np.diag([1.0, 1, 2, 1]))
+    tags = {"SpacingBetweenSlices": stale, "SliceThickness": 5, "PatientSex": "U", "PatientBirthDate": "00000000"}
+    jitter = [{"ImageOrientationPatient": [1, k * 1e-6, 0, -k * 1e-6, 1, 0]} for k in range(5)]
+    write_series(tmp_path / "scan", np.zeros(grid.shape, np.int16), grid, each=jitter.__getitem__, **tags)
+    scan, path = read_volume(tmp_path / "scan"), tmp_path / "a.dcm"
+    write_labels(LabelMap(np.ones(grid.shape, np.uint8), grid), path, like=scan)
+    peer = highdicom.seg.segread(path).get_volume(combine_segments=True)
+    assert peer.spacing == (2, 1, 1) and peer.array.sum() == 80
+
+    written = pydicom.dcmread(path)
+    assert (written.PatientSex, written.PatientBirthDate) == ("", "")
+    written.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices = stale
+    written.save_as(path)
+    assert read_labels(path, scan.grid).array.all()
 
 
 def test_unnamed_labels_keep_their_values(tmp_path):
@@ -89,7 +108,8 @@ def test_real_anonymised_scans(shared, tmp_path, name):
 
 def test_real_overlapping_segments(shared):
     path = shared / "formats/dicom/seg_overlapping.dcm"
-    assert read_labels(path).covered
+    both, source = read_labels(path), pydicom.dcmread(path).pixel_array
+    assert both.covered and [both.mask(value).sum() for value in (1, 2)] == [source[:4].sum(), source[4:].sum()]
     labels, frames = read_labels(path, structures=["second segment"]), pydicom.dcmread(path).pixel_array[4:]
     expected = Grid.from_axes((16, 16, 165), np.diag([0.488281, 0.488281, 1.25]), [-125, -128.1, -99.48])
     assert labels.grid.matches(expected) and np.count_nonzero(labels.array) == frames.sum()

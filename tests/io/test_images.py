@@ -14,6 +14,7 @@ from anatomark.io import images, voxels
 from anatomark.runtime.errors import AnatomarkError
 
 FLIP = np.diag([-1, -1, 1, 1])
+PLACE = "space: LPS", "space directions: (1,0,0) (0,1,0) (0,0,1)"
 SUFFIXES = [".nii", ".nii.gz", ".nrrd", ".mha"]
 
 
@@ -124,7 +125,7 @@ def test_a_header_that_claims_too_much(tmp_path, side, cause):
     header.set_data_shape((side,) * 3)
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(100)))
     assert cause in refusal(images.read_volume, tmp_path / "a.nii.gz")
-    assert cause in refusal(images.read_volume, nrrd(tmp_path / "a.nrrd", f"{side} {side} {side}"))
+    assert cause in refusal(images.read_volume, nrrd(tmp_path / "a.nrrd", f"{side} {side} {side}", *PLACE))
 
 
 def test_files_that_are_not_one_grey_volume(tmp_path):

@@ -11,8 +11,9 @@ import numpy as np
 
 from anatomark.check.constellations import LEAST_CASES, Constellations, reversed_pairs, sided_pairs
 from anatomark.check.landmarks import check_landmarks, likeliest_swap, swap_message
-from anatomark.check.names import gaps
+from anatomark.check.names import Gap, gaps
 from anatomark.check.scans import Summary, summarise
+from anatomark.check.values import check_swapped_axes, check_values
 from anatomark.io import images, layouts
 from anatomark.io.dataset import Survey, survey
 from anatomark.io.landmarks import read_cohort
@@ -34,6 +35,8 @@ def check_dataset(
     channel: int | str | None = None,
     frame: str | None = None,
     unit: str | None = None,
+    series: str | None = None,
+    spacing: images.Spacing = None,
     jobs: int | None = None,
     images_required: bool = True,
 ) -> list[Problem]:
@@ -41,7 +44,15 @@ def check_dataset(
 
     Each scan is read once, and at most `jobs` are in memory at a time.
     """
-    found = survey(Path(path), channel=channel, frame=frame, unit=unit, images_required=images_required)
+    found = survey(
+        Path(path),
+        channel=channel,
+        frame=frame,
+        unit=unit,
+        series=series,
+        spacing=spacing,
+        images_required=images_required,
+    )
     problems, cases = found.problems, found.dataset.cases
     summaries = Workers(jobs).map(lambda case: summarise(case, found.points.get(case.name)), cases)
     problems.extend(problem for summary in summaries for problem in summary.problems)
@@ -49,6 +60,7 @@ def check_dataset(
     _check_labels(found, summaries)
     _check_structures(found, summaries)
     _check_flipped_labels(summaries, problems)
+    check_swapped_axes(summaries, problems)
     _check_meshes(summaries, problems)
     check_landmarks(summaries, found.points, problems)
     _check_unused_table(found)
@@ -112,20 +124,31 @@ def _check_scans(summaries: Sequence[Summary], problems: Problems) -> None:
 
 def _check_labels(found: Survey, summaries: Sequence[Summary]) -> None:
     labelled = [(s, s.case.labels_path) for s in summaries if s.centres is not None and s.case.labels_path]
+    having = Counter(value for summary, _ in labelled for value in summary.centres or ())
     uses = Counter(stranger for summary, _ in labelled for stranger in summary.strangers)
-    usual = {stranger for stranger, count in uses.items() if count > len(labelled) / 2}
-    if usual:
-        message = f"most label files hold {listed(sorted(usual, key=str))}, which will count as background"
-        found.problems.warn(found.root / "dataset.json", message, "list there every structure to learn")
+    usual = {key for key, count in (having + uses).items() if count > len(labelled) / 2}
+    background: set[int | str] = set()
     for summary, path in labelled:
-        landmarks = summary.case.landmarks
-        if strangers := summary.strangers - usual:
-            message = f"it holds {listed(sorted(strangers, key=str))}, which the data set's structures do not include"
-            found.problems.error(path, message, "use the same labels in every case, and list them in dataset.json")
-        elif not summary.centres:
+        landmarks, structures = summary.case.landmarks, summary.case.structures
+        lacking = [
+            name for value, name in structures.items() if value in usual and value not in (summary.centres or ())
+        ]
+        odd = sorted(summary.strangers - usual if summary.centres else summary.strangers, key=str)
+        if odd and (lacking or not summary.centres):
+            message = f"it holds {listed(odd)}, which the data set's structures do not include"
+            message += f", and lacks {listed(lacking)}" if lacking else ""
+            certain = not summary.centres or Gap(0, lacking, list(map(str, odd))).renamed
+            mend = 'use the same labels in every case, or list other names under "aliases" in dataset.json'
+            found.problems.add(certain, path, message, mend)
+        elif summary.centres:
+            background |= summary.strangers
+        else:
             # In a prediction, or beside landmarks that are all missing, it says that the anatomy is not in the scan.
             meant = found.predicted or (landmarks is not None and landmarks.missing.all())
             found.problems.add(not meant, path, "its labels are empty", "draw the structures, or move the case away")
+    if background:
+        message = f"label files hold {listed(sorted(background, key=str))}, which will count as background"
+        found.problems.warn(found.root / "dataset.json", message, "list there every structure to learn")
 
 
 def _check_structures(found: Survey, summaries: Sequence[Summary]) -> None:
@@ -136,8 +159,9 @@ def _check_structures(found: Survey, summaries: Sequence[Summary]) -> None:
     points = np.array([[centres.get(value, np.full(3, np.nan)) for value in structures] for centres, _ in labelled])
     names = list(structures.values())
     has = np.isfinite(points[..., 0])
+    explained = check_values(summaries, structures, found.problems)
     uses = dict(zip(names, has.sum(axis=0), strict=True))
-    for gap in gaps(has, names):
+    for gap in () if explained else gaps(has, names):
         if gap.rare and gap.renamed and all(uses[name] < MIN_CASES for name in gap.rare):
             message = f"it has {called('structure', gap.rare)} where other cases have {listed(gap.lacking)}"
             found.problems.error(labelled[gap.case][1], message, "use the same names and values in every case")

@@ -8,15 +8,18 @@ import numpy as np
 from anatomark.check.frames import STATED, readings
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.geometry.volume import channels_of
-from anatomark.io import annotations, labels
+from anatomark.io import labels
 from anatomark.io.cases import Case
 from anatomark.io.label_arrays import bounding_box
 from anatomark.io.landmarks.points import PointList
+from anatomark.io.masks import split_masks
 from anatomark.io.meshes import read_mesh
 from anatomark.io.problems import Problems
+from anatomark.io.scan_grids import remarks
 from anatomark.io.voxels import RAS_SIGNS, slabs
 
 _NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1).T - 1
+_SWAPS = {"i and j": (0, 1), "i and k": (0, 2), "j and k": (1, 2)}
 _SAMPLES = 32  # along each axis, for the scan's usual brightness
 
 
@@ -26,9 +29,10 @@ class Summary:
 
     `voxels` is equal for scans with equal arrays, and `voxels_turned` also where one is flipped or transposed.
     `readings` has the landmarks (n, 3) under each way of reading their file that puts them in the scan, and `looks`
-    the brightness (n,) around them there, in standard deviations from the scan's mean. `centres` are the structures'
-    by label value, and `strangers` the values or names in the label file that the data set does not list.
+    the brightness (n,) around them there, in standard deviations from the scan's mean. `centres` and `volumes` are
+    the structures' by label value, and `strangers` the values or names in the file that the data set does not list.
     `tissues` has each structure's deciles of brightness (4, 9): where it is, and flipped along each of the three axes.
+    `contrasts` is the step in brightness across their surfaces, as they lie and with two voxel axes swapped.
     """
 
     case: Case
@@ -39,8 +43,10 @@ class Summary:
     readings: dict[str, np.ndarray] = field(default_factory=dict)
     looks: dict[str, np.ndarray] = field(default_factory=dict)
     centres: dict[int, np.ndarray] | None = None
+    volumes: dict[int, float] = field(default_factory=dict)
     strangers: set[int | str] = field(default_factory=set)
     tissues: dict[int, np.ndarray] = field(default_factory=dict)
+    contrasts: dict[str, float] = field(default_factory=dict)
     topologies: dict[str, tuple[int, bytes]] = field(default_factory=dict)
 
 
@@ -58,6 +64,7 @@ def summarise(case: Case, points: PointList | None) -> Summary:
             label_map = _look_at_labels(summary)
             if image and summary.voxels:
                 summary.tissues = _tissues(image, label_map)
+                summary.contrasts = _contrasts(image, label_map)
     for structure, path in case.mesh_paths.items():
         with summary.problems.catching(path):
             mesh = read_mesh(path)
@@ -73,6 +80,8 @@ def _look_at_scan(summary: Summary, image: Volume, points: PointList | None) -> 
     case, path = summary.case, summary.case.image_path
     assert path is not None
     summary.grid = image.grid
+    for remark in remarks(image.grid):
+        summary.problems.warn(path, remark, "check that this is as you meant it")
     sums = [np.zeros(size, np.uint64) for size in image.grid.shape]
     broken, low, high = 0, np.inf, -np.inf
     for slab in slabs(image.grid.shape):
@@ -144,9 +153,10 @@ def _look_at_labels(summary: Summary) -> LabelMap:
     else:
         label_map = labels.read_labels(path, summary.grid, scheme=case.scheme)
     assert label_map is not None
-    centres = annotations.label_centres(label_map)
-    summary.centres = {value: centre for value, centre in centres.items() if value in case.structures}
-    summary.strangers |= centres.keys() - case.structures.keys()
+    masks = split_masks(label_map)
+    summary.centres = {value: mask.centre() for value, mask in masks.items() if value in case.structures}
+    summary.volumes = {value: mask.size * mask.grid.voxel_volume for value, mask in masks.items()}
+    summary.strangers |= masks.keys() - case.structures.keys()
     return label_map
 
 
@@ -161,3 +171,25 @@ def _tissues(image: Volume, label_map: LabelMap) -> dict[int, np.ndarray]:
         value: (np.quantile(views[:, values == value], np.linspace(0.1, 0.9, 9), axis=1).T - mean) / deviation
         for value in np.unique(values[values > 0]).tolist()
     }
+
+
+def _contrasts(image: Volume, label_map: LabelMap) -> dict[str, float]:
+    box, shape = bounding_box(label_map.array), image.grid.shape
+    swaps = {name: axes for name, axes in _SWAPS.items() if shape[axes[0]] == shape[axes[1]]}
+    if box is None or not swaps:
+        return {}
+    views = {STATED: image.array} | {name: image.array.swapaxes(*axes) for name, axes in swaps.items()}
+    deviation, steps, owners = _brightness(image)[1], [], []
+    for axis in range(3):
+        lines = [slice(part.start, part.stop, 1 + (part.stop - part.start) // _SAMPLES) for part in box]
+        lines[axis] = slice(max(box[axis].start - 1, 0), box[axis].stop + 1)
+        values = np.moveaxis(label_map.array[tuple(lines)], axis, 0)
+        edges = values[1:] != values[:-1]
+        rises = np.array(
+            [np.diff(np.moveaxis(v[tuple(lines)], axis, 0).astype(float), axis=0)[edges] for v in views.values()]
+        )
+        steps += [rises, -rises]
+        owners += [values[1:][edges], values[:-1][edges]]
+    step, owner = np.hstack(steps), np.concatenate(owners)
+    means = [np.abs(step[:, owner == value].mean(axis=1)) for value in np.unique(owner[owner > 0])]
+    return dict(zip(views, (np.mean(means, axis=0) / deviation).tolist(), strict=True)) if means else {}

@@ -53,7 +53,7 @@ def open_checked(options: Namespace) -> tuple[Dataset, list[str]]:
 
 
 def reading_options(options: Namespace) -> dict[str, Any]:
-    return {"channel": options.channel, "frame": options.frame, "unit": options.unit}
+    return {name: getattr(options, name) for name in ("channel", "frame", "unit", "series", "spacing")}
 
 
 def _problems(options: Namespace) -> list[Problem]:

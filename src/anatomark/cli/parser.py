@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-_FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg")
-_DATA = "a folder with images/ and labels/ or landmarks/, or a Decathlon, nnU-Net or nnLandmark data set"
+_FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "rtstruct")
+_DATA = "a folder with images/ and labels/ or landmarks/, or an nnU-Net, Decathlon, BIDS or PACS data set"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -85,13 +85,13 @@ def _train(command: argparse.ArgumentParser) -> None:
 def _predict(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", type=Path, metavar="MODEL", help="a file that train wrote")
     command.add_argument(
-        "inputs", type=Path, nargs="+", metavar="INPUT", help="a scan, a DICOM folder, or a folder of either"
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="a scan, a folder of slices, or a folder of either"
     )
     _out(command, "OUT", "the folder of results; running again continues it", required=True)
     _overwrite(command, "replace corrected files and another model's results")
     _jobs(command, "the scans")
-    command.add_argument("--series", help="which DICOM series of a folder to take, by number, description or UID")
-    command.add_argument("--channel", type=_above(-1), metavar="N", help="which channel of nnU-Net or 4D files to take")
+    _scan_choices(command)
+    command.add_argument("--channel", type=_above(-1), metavar="N", help="for a model of one channel: which of several")
     command.add_argument(
         "--format",
         action="extend",
@@ -198,11 +198,29 @@ def _scoring(command: argparse.ArgumentParser) -> None:
 
 
 def _reading(command: argparse.ArgumentParser, channel: bool = True) -> None:
-    add = command.add_argument_group("reading").add_argument
+    group = command.add_argument_group("reading")
+    add = group.add_argument
     if channel:
-        add("--channel", help="which of a data set's channels to take, by number or name")
+        add("--channel", help="take just this channel of a data set, by number or name (default: all)")
+        _scan_choices(group)
     add("--frame", help="LPS, RAS or voxel, for landmark files that do not state theirs")
     add("--unit", help="mm, cm, m or um, likewise")
+
+
+def _scan_choices(command: Any) -> None:
+    command.add_argument(
+        "--series", help="which DICOM series of a folder to take, by number, UID or part of its description"
+    )
+    command.add_argument(
+        "--spacing", type=_spacing, metavar="MM", help="or X,Y,Z: the voxels of TIFF stacks that state none"
+    )
+
+
+def _spacing(text: str) -> tuple[float, ...]:
+    lengths = tuple(map(_above(0.0), text.split(",")))
+    if len(lengths) not in (1, 3):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither one length in mm nor three, as in 0.5,0.5,2")
+    return lengths
 
 
 def _out(command: argparse.ArgumentParser, name: str, text: str, **more: Any) -> None:

@@ -23,7 +23,14 @@ def predict(options: Namespace) -> bool:
     check_formats(formats)
     model = load(options.model)
     measuring = read_measuring(options.points, options.measure, model)
-    sources, unusable = find_sources(options.inputs, series=options.series, channel=options.channel)
+    sources, unusable = find_sources(
+        options.inputs,
+        series=options.series,
+        channel=options.channel,
+        channel_names=model.channel_names,
+        spacing=options.spacing,
+        warn=terminal.warn,
+    )
     if not sources:
         raise AnatomarkError(next(iter(unusable.values())))
     with (

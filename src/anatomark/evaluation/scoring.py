@@ -16,6 +16,7 @@ from anatomark.geometry import Landmarks, Status
 from anatomark.io import layouts
 from anatomark.io.atomic import safe_name, safe_names
 from anatomark.io.dataset import Case, Dataset, open_dataset
+from anatomark.io.images import Spacing
 from anatomark.io.problems import called, listed
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
@@ -31,16 +32,20 @@ def evaluate(
     channel: int | str | None = None,
     frame: str | None = None,
     unit: str | None = None,
+    series: str | None = None,
+    spacing: Spacing = None,
     jobs: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
     """Score every case of `truth`: a mask that was not predicted has Dice 0, and a landmark not found is a miss.
 
-    Neither folder needs its scans. `tolerances` are the distances in mm for the success rates, and `channel`, `frame`
-    and `unit` are those of `open_dataset`. In the result, the cases of `predicted` go by their names in `truth`.
+    Neither folder needs its scans. `tolerances` are the distances in mm for the success rates, and `channel` to
+    `spacing` are those of `open_dataset`. In the result, the cases of `predicted` go by their names in `truth`.
     """
     if not isinstance(truth, Dataset):
-        truth = open_dataset(Path(truth), channel=channel, frame=frame, unit=unit, images_required=False)
+        truth = open_dataset(
+            Path(truth), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing, images_required=False
+        )
     folder = Path(predicted)
     found = open_dataset(folder, frame=frame, unit=unit, images_required=False)
     truth = with_predicted_curves(truth, found)

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from anatomark.geometry import LabelMap
 from anatomark.io import layouts
 from anatomark.io.blame import reading
+from anatomark.io.channels import ScanFiles
 from anatomark.io.label_arrays import count_values
 from anatomark.io.label_scheme import name_key, number_in
-from anatomark.io.labels import label_names, read_labels
+from anatomark.io.labels import label_names, needs_scan, read_labels
 from anatomark.io.landmarks.gathering import Found, entries, gather, is_landmark_file
 from anatomark.io.landmarks.points import PointList
 from anatomark.io.masks import split_masks
 from anatomark.io.problems import Problems
 
 
-def find_structures(paths: Collection[Path], problems: Problems) -> dict[int, str]:
+def find_structures(labels: Mapping[str, Path], scans: Mapping[str, ScanFiles], problems: Problems) -> dict[int, str]:
     """{value: name} from the names that the label files hold, or else from the values in them."""
     own: dict[Path, dict[int, str]] = {}
-    for path in paths:
+    for path in labels.values():
         with problems.catching(path):
             own[path] = label_names(path)
     plain = [path for path, names in own.items() if not names]
@@ -35,9 +35,11 @@ def find_structures(paths: Collection[Path], problems: Problems) -> dict[int, st
                 f"it names its structures while {plain[0].name!r} numbers them, so they cannot be matched",
                 'add a dataset.json like {"labels": {"liver": 1}}',
             )
-    for path in plain:
-        with problems.catching(path), reading(path):
-            values |= count_values(read_labels(path).array).keys()
+    for case, path in labels.items():
+        if path in plain:
+            with problems.catching(path), reading(path):
+                grid = scans[case].read_grid() if case in scans and needs_scan(path) else None
+                values |= count_values(read_labels(path, grid).array).keys()
     return {value: layouts.unnamed(value) for value in sorted(values)}
 
 
@@ -69,21 +71,10 @@ def painted_points(labels: Mapping[str, Path], names: Mapping[int, str], problem
     found: Found = {}
     for case, path in labels.items():
         with problems.catching(path):
-            centres = label_centres(read_labels(path))
+            centres = {value: mask.centre() for value, mask in split_masks(read_labels(path)).items()}
             if strangers := centres.keys() - names.keys():
                 message = f"its value {min(strangers)} is no landmark's"
                 problems.error(path, message, "name it in name_to_label.json, or erase it")
             positions = [centres.get(value, np.full(3, np.nan)) for value in names]
             found[case] = path, PointList.of(list(names.values()), np.array(positions), frame="LPS", unit="mm")
     return found
-
-
-def label_centres(labels: LabelMap) -> dict[int, np.ndarray]:
-    """Each structure's centre of mass in LPS mm."""
-    centres = {}
-    for value, mask in split_masks(labels).items():
-        inside = mask.within(mask.box)
-        sums = (inside.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1)))
-        moments = [counts @ np.arange(part.start, part.stop) for counts, part in zip(sums, mask.box, strict=True)]
-        centres[value] = labels.grid.to_world(np.array(moments) / mask.size)
-    return centres

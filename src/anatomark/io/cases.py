@@ -63,6 +63,8 @@ class Case:
         """The data set's structures under its values, on `grid` or else the file's own; None without a label file."""
         if self.labels_path is None:
             return None
+        if grid is None and self.scan and labels.needs_scan(self.labels_path):
+            grid = self.read_grid()
         found = self._read_labels(self.labels_path, grid)
         if self.layers_path and self.drawn is None:
             with reading(self.layers_path):

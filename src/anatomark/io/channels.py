@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from anatomark.geometry.volume import channels_of
 from anatomark.io import folders, images
 from anatomark.io.description import read_description
 from anatomark.io.problems import listed
+from anatomark.io.tables import column_key
 from anatomark.runtime.errors import AnatomarkError
 
 
@@ -20,12 +21,13 @@ class ScanFiles:
     """Where a scan is stored, and how to read it.
 
     Its channels are the files `paths`, or else the `frames` of one 4D file: one of them, or all in some order.
-    `series` chooses in a DICOM folder.
+    `series` and `spacing` are those of `read_volume`.
     """
 
     paths: tuple[Path, ...]
     frames: tuple[int, ...] = ()
     series: str | None = None
+    spacing: images.Spacing = None
 
     @property
     def path(self) -> Path:
@@ -39,7 +41,7 @@ class ScanFiles:
                 file=self.path,
             )
         volumes = [
-            images.read_volume(path, series=self.series, channel=frame)
+            images.read_volume(path, series=self.series, channel=frame, spacing=self.spacing)
             for path in self.paths
             for frame in self.frames or [None]
         ]
@@ -47,10 +49,19 @@ class ScanFiles:
 
     def read_grid(self) -> Grid:
         """From headers alone."""
-        return images.read_grid(self.path, series=self.series, channel=next(iter(self.frames), None))
+        frame = next(iter(self.frames), None)
+        return images.read_grid(self.path, series=self.series, channel=frame, spacing=self.spacing)
+
+    def choosing(self, series: str | int | None, spacing: images.Spacing, row: Mapping[str, str]) -> "ScanFiles":
+        """With the choices of the case's `row` of cases.csv, or else those given."""
+        cells = {column_key(title): cell for title, cell in row.items() if cell}
+        series = cells.get("series", series)
+        return replace(self, series=None if series is None else str(series), spacing=cells.get("spacing", spacing))
 
 
-def as_scan(image: Any, channel_names: Sequence[str] = ()) -> Volume:
+def as_scan(
+    image: Any, channel_names: Sequence[str] = (), series: str | int | None = None, spacing: images.Spacing = None
+) -> Volume:
     """What `as_volume` takes, with just the channels `channel_names` (none for a model of one channel).
 
     Several channels may also be a dictionary by name, or the path of any one of their files.
@@ -60,7 +71,7 @@ def as_scan(image: Any, channel_names: Sequence[str] = ()) -> Volume:
             raise AnatomarkError(f"the scan lacks the channel {lacking[0]!r}", f"give {listed(channel_names)}")
         image = [image[name] for name in channel_names or image]
     if isinstance(image, str | os.PathLike):
-        return with_channels(Path(image), channel_names)[1].read()
+        return with_channels(Path(image), channel_names)[1].choosing(series, spacing, {}).read()
     volume = images.as_volume(image)
     if (count := len(channels_of(volume))) != (len(channel_names) or 1):
         wanted = f"a list of {listed(channel_names)}, in that order" if channel_names else "the one that it learnt from"
@@ -69,6 +80,16 @@ def as_scan(image: Any, channel_names: Sequence[str] = ()) -> Volume:
             f"give {wanted}",
         )
     return volume
+
+
+def scan_name(image: Any, channel_names: Sequence[str]) -> str:
+    """The case that `as_scan` reads, as far as a path tells."""
+    first = image[0] if isinstance(image, list | tuple) else image
+    if not isinstance(first, str | os.PathLike):
+        return "scan"
+    name = images.case_name(path := Path(first))
+    found = channel_names and images.count_channels(path) == 1 and split_name(name, dict(enumerate(channel_names)))
+    return found[0] if found else name
 
 
 def with_channels(

@@ -13,15 +13,16 @@ from anatomark.io import annotations, images, layouts
 from anatomark.io.atomic import safe_names
 from anatomark.io.blame import reading
 from anatomark.io.cases import Case, Dataset
-from anatomark.io.channels import ScanFiles
 from anatomark.io.description import Description, label_values, modality_of, read_description
-from anatomark.io.folders import visible
+from anatomark.io.folders import dicom_files, is_dicom, visible
 from anatomark.io.landmarks import files
 from anatomark.io.landmarks.gathering import Found, entries, gather, is_landmark_file
 from anatomark.io.landmarks.matching import Matching, match_points
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
+from anatomark.io.listed_cases import find_listing
 from anatomark.io.meshes import MESH_SUFFIXES
 from anatomark.io.problems import Problem, Problems, raise_first_error
+from anatomark.io.scan_grids import stored_grid
 from anatomark.io.tables import parse_json, read_text
 from anatomark.runtime.errors import AnatomarkError
 
@@ -55,21 +56,39 @@ def open_dataset(
     channel: int | str | None = None,
     frame: str | None = None,
     unit: str | None = None,
+    series: str | None = None,
+    spacing: images.Spacing = None,
     images_required: bool = True,
 ) -> Dataset:
-    """A folder in anatomark's layout, or a Decathlon, nnU-Net or nnLandmark one. No scan is read.
+    """A folder in anatomark's layout, or a Decathlon, nnU-Net, nnLandmark, BIDS or PACS one. No voxels are read.
 
     `channel` takes one of several, by number or name. `frame` and `unit` are for landmark files that do not state
     their own. Without `images_required`, the cases are those that have annotations, with or without a scan; and
     `path` may then be a plain folder of meshes or landmark files, or one file of a whole cohort's landmarks.
+    `series` and `spacing` are those of `read_volume`, for the cases that have none under that title in cases.csv.
     """
-    found = survey(Path(path), channel=channel, frame=frame, unit=unit, images_required=images_required)
+    found = survey(
+        Path(path),
+        channel=channel,
+        frame=frame,
+        unit=unit,
+        series=series,
+        spacing=spacing,
+        images_required=images_required,
+    )
     raise_first_error(found.problems)
     return found.dataset
 
 
 def survey(
-    root: Path, *, channel: int | str | None, frame: str | None, unit: str | None, images_required: bool
+    root: Path,
+    *,
+    channel: int | str | None,
+    frame: str | None,
+    unit: str | None,
+    images_required: bool,
+    series: str | None = None,
+    spacing: images.Spacing = None,
 ) -> Survey:
     """Opens a data set without stopping at its faults."""
     frame, unit = frame and parse_frame(frame), unit and parse_unit(unit)
@@ -85,12 +104,16 @@ def survey(
         with problems.catching(path):
             description = read_description(path)
     predicted = bool(layouts.part(root, "structures.csv", "report.html"))
-    image_folder = layouts.part(root, "images", "imagesTr")
-    labels = layouts.by_case(_entries(layouts.part(root, "labels", "labelsTr"), _holds_labels), problems)
+    listing = None
+    with problems.catching(root):
+        listing = None if predicted or lone else find_listing(root, description, channel, series, problems)
+    image_folder = None if listing else _image_folder(root, predicted)
+    labels = listing.labels if listing else _labels(root, problems)
     # A prediction's meshes go stale once its labels are corrected, so only the labels are training data.
     mesh_folder = None if predicted and images_required and labels else layouts.part(root, "meshes")
     meshes = dict(_entries(mesh_folder, lambda path: path.is_dir() and bool(_mesh_files(path))))
     scan_names = {images.case_name(path) for path in images.find_scans(image_folder)} if image_folder else set()
+    scan_names |= set(listing.scans if listing else ())
     known = len(problems)
     if layouts.part(root, "name_to_label.json", files.VOXEL_COHORT):
         points, labels = _nnlandmark_points(root, labels, description, problems), {}
@@ -106,7 +129,7 @@ def survey(
             points = gather(_loose_landmarks(root, meshes), (), problems)
     unreadable = [problem for problem in problems[known:] if problem.severity == "error"]
 
-    scans, channels = dict[str, ScanFiles](), {0: ""}
+    scans, channels = (listing.scans, listing.channels) if listing else ({}, {0: ""})
     if image_folder:
         with problems.catching(image_folder):
             annotated = {*labels, *points, *meshes}
@@ -116,6 +139,18 @@ def survey(
     labels, points, meshes = _as_scans(labels, scans), _as_scans(points, scans), _as_scans(meshes, scans)
     if scans:  # nnLandmark lists its test cases too
         points = {case: found for case, found in points.items() if case in scans or found[0].name != files.VOXEL_COHORT}
+    groups, covariates = dict[str, str](), layouts.Covariates()
+    if path := layouts.part(root, "cases.csv"):
+        with problems.catching(path):
+            everyone = sorted(scans if images_required and scans else {*labels, *points, *meshes} or scans)
+            groups, covariates = layouts.read_case_table(path, everyone, problems)
+    scans = {case: scan.choosing(series, spacing, covariates.get(case, {})) for case, scan in scans.items()}
+    groups = (listing.groups if listing else {}) | groups
+    if any(map(is_dicom, labels.values())) or (not labels and any(scan.path.is_dir() for scan in scans.values())):
+        from anatomark.io import pacs
+
+        groups = pacs.pair(scans, labels, problems) | groups
+        points = pacs.take_points(labels, () if points else description.landmarks, problems) or points
     sources = [labels, {case: path for case, (path, _) in points.items()}, meshes]
     names = sorted(scans if images_required and scans else {case for source in sources for case in source})
     if not any(sources) and not unreadable:
@@ -124,7 +159,7 @@ def survey(
         _pair({case: scan.path for case, scan in scans.items()}, sources, unreadable, problems)
 
     structures = (description.structures or _predicted_structures(root, problems)) if labels or meshes else {}
-    structures = structures or annotations.find_structures(labels.values(), problems)
+    structures = structures or annotations.find_structures(labels, scans, problems)
     mesh_paths = {case: _meshes_by_structure(folder, structures, problems) for case, folder in meshes.items()}
     if not structures:
         structures = dict(enumerate(sorted({name for paths in mesh_paths.values() for name in paths}), 1))
@@ -132,14 +167,10 @@ def survey(
 
     def grid_of(case: str) -> Grid | None:
         if case in scans:
-            return scans[case].read_grid()
-        return images.read_grid(labels[case]) if case in labels else None
+            return stored_grid(scans[case].read_grid())
+        return stored_grid(images.read_grid(labels[case])) if case in labels else None
 
     matching, landmarks, ordered = _landmarks(points, grid_of, frame, unit, problems)
-    groups, covariates = dict[str, str](), layouts.Covariates()
-    if path := layouts.part(root, "cases.csv"):
-        with problems.catching(path):
-            groups, covariates = layouts.read_case_table(path, names, problems)
     cases = tuple(
         Case(
             name,
@@ -160,6 +191,22 @@ def survey(
     modalities = tuple(map(modality_of, channels.values()))
     dataset = Dataset(cases, structures, matching.names, channel_names, modalities, matching.curves)
     return Survey(root, dataset, problems, ordered, description, predicted)
+
+
+def _image_folder(root: Path, predicted: bool) -> Path | None:
+    """A PACS export has its patients' folders at the top."""
+    if folder := layouts.part(root, "images", "imagesTr"):
+        return folder
+    is_export = not (predicted or layouts.part(root, "labels", "labelsTr")) and any(dicom_files(root, nested=True))
+    return root if is_export else None
+
+
+def _labels(root: Path, problems: Problems) -> dict[str, Path]:
+    folder = layouts.part(root, "labels", "labelsTr")
+    found = _entries(folder, _holds_labels)
+    if folder:
+        layouts.warn_of_others(folder, [path for _, path in found], problems)
+    return layouts.by_case(found, problems)
 
 
 def _entries(folder: Path | None, wanted: Callable[[Path], bool]) -> list[tuple[str, Path]]:

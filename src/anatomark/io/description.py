@@ -20,11 +20,16 @@ _LABELS_MEND = 'write the labels like {"background": 0, "liver": 1}'
 
 @dataclass(frozen=True)
 class Description:
-    """`structures` and `channels` are names by number."""
+    """`structures` and `channels` are names by number.
+
+    `files` has each case's images and its labels, if they are listed. `landmarks` are the points of RTSTRUCT to learn.
+    """
 
     structures: dict[int, str] = field(default_factory=dict)
     channels: dict[int, str] = field(default_factory=dict)
     scheme: LabelScheme = field(default_factory=LabelScheme)
+    files: dict[str, tuple[list[str], str]] = field(default_factory=dict)
+    landmarks: tuple[str, ...] | None = None
 
 
 def modality_of(channel: str) -> Modality | None:
@@ -47,6 +52,8 @@ def read_description(path: Path) -> Description:
             structures,
             dict(sorted((int(number), str(name)) for number, name in channels.items() if str(number).isdecimal())),
             LabelScheme(regions, ignored, _aliases(document.get("aliases", {}), structures)),
+            _files(document.get("dataset")),
+            tuple(map(str, points)) if isinstance(points := document.get("landmarks"), list) else None,
         )
 
 
@@ -86,6 +93,15 @@ def _structures(parts: Mapping[str, tuple[int, ...]], order: Any) -> dict[int, s
     for values in sorted(owners, key=len):
         structures[next((value for value in values if value not in structures), 0) or next(spare)] = owners[values]
     return dict(sorted(structures.items()))
+
+
+def _files(cases: Any) -> dict[str, tuple[list[str], str]]:
+    if not isinstance(cases, dict):
+        return {}
+    if not all(isinstance(files, dict) and isinstance(files.get("images"), list) for files in cases.values()):
+        mend = 'write it like {"a": {"images": ["a/scan.nii.gz"], "label": "a/mask.nii.gz"}}'
+        raise AnatomarkError("its key 'dataset' does not list each case's images", mend)
+    return {case: (list(map(str, files["images"])), str(files.get("label") or "")) for case, files in cases.items()}
 
 
 def _aliases(aliases: Any, structures: Mapping[int, str]) -> dict[int, tuple[str, ...]]:

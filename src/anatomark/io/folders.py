@@ -1,9 +1,11 @@
 """What a folder holds, going by names and first bytes."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+TIFF_SUFFIXES = (".ome.tiff", ".ome.tif", ".tiff", ".tif")
 # The usual first tags where there is no preamble.
 _BARE_DICOM_STARTS = (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0")
 
@@ -24,13 +26,28 @@ def ending(path: Path, suffixes: Iterable[str]) -> str | None:
     return next((suffix for suffix in suffixes if path.name.lower().endswith(suffix)), None)
 
 
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Sorts "slice 9" before "slice 10"."""
+    return [(int(digits or -1), text) for digits, text in re.findall(r"(\d{1,18})|(\D+)", name)]
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file does."""
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def tiff_files(folder: Path) -> list[Path]:
+    return [path for path in visible(folder) if ending(path, TIFF_SUFFIXES) and not path.is_dir()]
+
+
 def is_dicom(path: Path) -> bool:
     """Whether `path` is a DICOM file other than the index of a disc."""
     if path.name.upper() == "DICOMDIR" or not path.is_file():
         return False
     if ending(path, DICOM_SUFFIXES):
         return True
-    if ending(path, (".raw", ".zraw", ".img")):  # bare voxels can look like anything
+    if ending(path, (".raw", ".zraw", ".img", *TIFF_SUFFIXES)):  # bare voxels can look like anything
         return False
     with path.open("rb") as file:
         start = file.read(132)

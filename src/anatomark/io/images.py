@@ -1,7 +1,7 @@
 """Scans, from any supported file or from another library's image."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,51 +10,69 @@ import numpy as np
 
 from anatomark.geometry import Grid, MultiChannel, Volume
 from anatomark.geometry.volume import channels_of
-from anatomark.io import voxels
+from anatomark.io import bids, voxels
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
-from anatomark.io.folders import DICOM_SUFFIXES, dicom_files, ending, is_dicom, visible
+from anatomark.io.folders import DICOM_SUFFIXES, TIFF_SUFFIXES, dicom_files, ending, is_dicom, tiff_files, visible
+from anatomark.io.problems import listed
 from anatomark.runtime.errors import AnatomarkError
 
 # Each format's module is imported on first use, since the library behind it is slow to load.
-_FORMATS = {".nii.gz": "nifti", ".nii": "nifti", ".nrrd": "itk", ".nhdr": "itk", ".mha": "itk", ".mhd": "itk"}
-_SEGMENTATION_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm")
+_FORMATS = {
+    **dict.fromkeys((".nii.gz", ".nii", ".hdr"), "nifti"),
+    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
+    **dict.fromkeys((".mgz", ".mgh", ".mnc.gz", ".mnc"), "neuroimaging"),
+    **dict.fromkeys(TIFF_SUFFIXES, "tiff"),
+}
+_DICOM = "dicom.series"
+_SEGMENTATION_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", ".rtstruct.dcm")
 _CASE_SUFFIXES = (*_SEGMENTATION_SUFFIXES, *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+_DATA_SUFFIXES = (".raw", ".zraw", ".raw.gz", ".img", ".img.gz", ".mat")  # of the files that a header refers to
+_NOTE_SUFFIXES = (".txt", ".md", ".json", ".csv", ".tsv", ".log", ".html", ".pdf", ".xlsx", ".ini", ".db")
+
+Spacing = float | str | Sequence[float] | None
 
 
-def read_volume(path: str | Path, *, series: str | int | None = None, channel: int | None = None) -> Volume:
-    """The scan in a NIfTI, NRRD, MetaImage or DICOM file, or in a DICOM folder, placed in LPS mm.
+def read_volume(
+    path: str | Path, *, series: str | int | None = None, channel: int | None = None, spacing: Spacing = None
+) -> Volume:
+    """The scan in a file, or in a folder of DICOM or TIFF slices, placed in LPS mm.
 
-    `series` chooses among several DICOM series, by number, description or UID, and `channel` among the frames of a
-    4D file, from 0.
+    `series` chooses among several DICOM series, by number, UID or part of the description, and `channel` among the
+    frames of a 4D file, from 0. `spacing` is one or three lengths in mm, for a TIFF stack that states none.
     """
-    path = Path(path)
+    with reading(path := _header_file(Path(path))):
+        module, choice = _reader(path, series, channel, spacing)
+        return module.read_volume(path, choice)
+
+
+def read_grid(
+    path: str | Path, *, series: str | int | None = None, channel: int | None = None, spacing: Spacing = None
+) -> Grid:
+    """The grid of `read_volume(path)`, from headers alone."""
+    with reading(path := _header_file(Path(path))):
+        module, choice = _reader(path, series, channel, spacing)
+        return module.read_grid(path, choice)
+
+
+def read_label_volume(path: Path, scan: Grid | None) -> Volume:
+    """As `read_volume`, but labels are never averaged, and a TIFF stack may take its place from its `scan`."""
     with reading(path):
-        module, choice = _reader(path, series, channel)
-        return module.read_volume(path, *choice)
+        return _module("tiff").read_labels(path, scan) if format_of(path) == "tiff" else read_volume(path)
 
 
 def count_channels(path: Path) -> int:
     """The number of frames of a 4D file, or of values in each voxel."""
-    with reading(path):
-        name = format_of(path)
-        return 1 if name == "dicom" else _module(name).count_channels(path)
-
-
-def read_grid(path: str | Path, *, series: str | int | None = None, channel: int | None = None) -> Grid:
-    """The grid of `read_volume(path)`, from headers alone."""
-    path = Path(path)
-    with reading(path):
-        module, choice = _reader(path, series, channel)
-        return module.read_grid(path, *choice)
+    with reading(path := _header_file(path)):
+        return _module(format_of(path)).count_channels(path)
 
 
 def write_volume(volume: Volume, path: str | Path) -> None:
     """Write .nii.gz, .nii, .nrrd or .mha. A volume that came from NIfTI keeps its qform and sform there."""
     path = Path(path)
     if not path.name.endswith(_WRITTEN_SUFFIXES):
-        raise AnatomarkError(f"{path}: cannot write this format; end the name in {', '.join(_WRITTEN_SUFFIXES)}")
+        raise AnatomarkError("cannot write this format", f"end the name in {', '.join(_WRITTEN_SUFFIXES)}", file=path)
     with atomic_path(path) as partial:
         _module(format_of(path)).write_volume(volume, partial)
 
@@ -136,45 +154,87 @@ def case_name(path: str | Path) -> str:
     'mouse 1.2'
     """
     path = Path(os.path.abspath(path))  # noqa: PTH100, as `resolve` would take the name of a link's target
-    suffix = None if path.is_dir() else ending(path, _CASE_SUFFIXES)
+    suffix = None if path.is_dir() else ending(path := _header_file(path), _CASE_SUFFIXES)
     return path.name[: -len(suffix)] if suffix else path.name
 
 
 def is_volume(path: str | Path) -> bool:
-    """Whether `path` is a volume file, or a folder with DICOM files at any depth, going by names and first bytes."""
+    """Whether `path` is a volume file, a folder of TIFF slices, or one with DICOM files at any depth."""
     path = Path(path)
     if path.is_dir():
-        return any(dicom_files(path, nested=True))
-    return path.is_file() and (ending(path, _FORMATS) is not None or is_dicom(path))
+        return is_stack(path) or any(dicom_files(path, nested=True))
+    return ending(path, _FORMATS) is not None or is_dicom(path)
+
+
+def is_stack(folder: Path) -> bool:
+    """Whether `folder` holds TIFF slices, and no DICOM files that they might be pictures of."""
+    return bool(tiff_files(folder)) and not any(dicom_files(folder, nested=False)) and _module("tiff").is_stack(folder)
 
 
 def find_scans(path: str | Path) -> list[Path]:
-    """The scans that `path` stands for, sorted: itself if it is a scan or a DICOM folder, or else those inside it.
+    """The scans that `path` stands for, sorted: itself if it is a scan or a folder of slices, or else those inside it.
 
     A scan that turns out to be unreadable is listed all the same, so that reading it can say why.
     """
-    path = Path(path)
-    with reading(path):
+    with reading(path := _header_file(Path(path))):
         if not path.is_dir():
             format_of(path)
             return [path]
         if (path / "DICOMDIR").exists():
             return [path]
-        scans = [entry for entry in visible(path) if _is_scan_of_its_own(entry)]
+        stacked, in_bids = is_stack(path), bids.find_scans(path)
+        entries = [entry for entry in visible(path) if not (stacked and ending(entry, TIFF_SUFFIXES))]
+        if any(scan.parent != path for scan in in_bids):
+            entries = [entry for entry in entries if entry.name not in ("derivatives", "sourcedata")]
+        scans = {*filter(_is_scan_of_its_own, entries), *in_bids, *([path] if stacked else [])}
         if loose := list(dicom_files(path, nested=False)):
-            separate = len(scans) + len(loose) > 1 and _module("dicom").separate_scans(loose)
-            scans += loose if separate else [path]
+            separate = _module(_DICOM).scans_among(loose)
+            scans.update([path] if separate is None or (len(separate) == len(loose) == 1 and not scans) else separate)
         return sorted(scans)
 
 
+def passed_over(folder: Path, used: Collection[Path]) -> AnatomarkError | None:
+    """A warning of what `folder` holds beside the volumes `used` and their companions, if it might be meant as one."""
+    if not folder.is_dir() or folder in used:
+        return None
+    taken = {*used, *(parent for path in used for parent in path.parents)}
+    names = {case_name(path) for path in used}
+
+    def is_companion(path: Path) -> bool:
+        suffix = ending(path, _DATA_SUFFIXES + _SEGMENTATION_SUFFIXES)
+        is_note = bool(ending(path, _NOTE_SUFFIXES)) or path.name.upper() in ("README", "LICENSE", "CHANGES")
+        return is_note or (suffix is not None and path.name[: -len(suffix)] in names)
+
+    others = [path.name for path in visible(folder) if path not in taken and not is_companion(path)]
+    mend = "give each on its own to learn why"
+    return (
+        AnatomarkError(f"it holds {listed(others, 20)}, passed over as no volume", mend, file=folder)
+        if others
+        else None
+    )
+
+
+def is_dicom_scan(path: Path) -> bool:
+    return format_of(path) == _DICOM
+
+
 def format_of(path: str | Path) -> str:
-    """One of "nifti", "itk" (NRRD and MetaImage) and "dicom"."""
+    """The module of `anatomark.io` that reads `path`."""
     path = Path(path)
-    if not path.is_dir() and (suffix := ending(path, _FORMATS)):
-        return _FORMATS[suffix]
-    if path.is_dir() or is_dicom(path):
-        return "dicom"
-    raise AnatomarkError(f"it is not a volume that can be read; give DICOM or one of {', '.join(_FORMATS)}")
+    if path.is_dir():
+        return "tiff" if is_stack(path) else _DICOM
+    if suffix := ending(path, _FORMATS):
+        return "neuroimaging" if suffix == ".hdr" and not _module("nifti").is_pair(path) else _FORMATS[suffix]
+    if is_dicom(path):
+        return _DICOM
+    raise AnatomarkError("it is not a volume that can be read", f"give DICOM or one of {', '.join(_FORMATS)}")
+
+
+def _header_file(path: Path) -> Path:
+    """The .hdr for the .img of a pair, and any other path as it is."""
+    suffix = ending(path, (".img", ".img.gz"))
+    header = path.with_name(path.name[: -len(suffix)] + ".hdr") if suffix else path
+    return header if suffix and header.exists() else path
 
 
 def _is_scan_of_its_own(entry: Path) -> bool:
@@ -186,11 +246,10 @@ def _is_scan_of_its_own(entry: Path) -> bool:
         return True
 
 
-def _reader(path: Path, series: str | int | None, channel: int | None) -> tuple[Any, list[Any]]:
-    """The module that reads `path`, and whichever of the two choices its format offers."""
+def _reader(path: Path, series: str | int | None, channel: int | None, spacing: Spacing) -> tuple[Any, Any]:
+    """The module that reads `path`, and whichever of the choices its format offers."""
     name = format_of(path)
-    choices: dict[str, list[Any]] = {"dicom": [series], "nifti": [channel], "itk": [channel]}
-    return _module(name), choices[name]
+    return _module(name), {_DICOM: series, "tiff": spacing}.get(name, channel)
 
 
 def _module(name: str) -> Any:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,9 @@ import SimpleITK as sitk
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import limits, voxels
-from anatomark.runtime.errors import AnatomarkError
+from anatomark.io.itk_headers import is_nrrd, to_lps_mm
 
 _BEST_COMPRESSION = 1032  # of gzip
-_MILLIMETRES = {
-    **dict.fromkeys(("", "mm", "millimeter", "millimetre"), 1.0),
-    **dict.fromkeys(("um", "µm", "μm", "micron", "micrometer", "micrometre"), 1e-3),
-    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
-    **dict.fromkeys(("m", "meter", "metre"), 1e3),
-}
 
 
 class _Buffer:
@@ -34,7 +29,7 @@ class _Buffer:
 
 def read_header(path: Path) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path) else "MetaImageIO")
+    reader.SetImageIO("NrrdImageIO" if is_nrrd(path) else "MetaImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     limits.check_voxels((*reader.GetSize(), reader.GetNumberOfComponents()))
@@ -47,7 +42,7 @@ def count_channels(path: Path) -> int:
 
 def read_grid(path: Path, channel: int | None = None) -> Grid:
     header = read_header(path)
-    return _grid(header, voxels.spatial_shape(_shape(header), channel), _nrrd_unit(path) if _is_nrrd(path) else 1.0)
+    return voxels.scaled(_grid(header, voxels.spatial_shape(_shape(header), channel)), to_lps_mm(path))
 
 
 def read_layers(path: Path) -> list[Volume]:
@@ -56,9 +51,10 @@ def read_layers(path: Path) -> list[Volume]:
     claimed = math.prod(_shape(header))
     if path.suffix.lower() in (".nrrd", ".mha") and claimed > _BEST_COMPRESSION * path.stat().st_size:
         raise EOFError("fewer voxels than its header claims")  # ITK would fill the memory before it found out
-    if not _is_nrrd(path):
+    if not is_nrrd(path):
         _check_compressed_metaimage(path, claimed)
-    return channels_of(_with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:]))
+    volume, unit = _with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:]), to_lps_mm(path)[2]
+    return channels_of(volume if unit == 1 else replace(volume, source=voxels.ForeignUnit(unit)))
 
 
 def read_volume(path: Path, channel: int | None = None) -> Volume:
@@ -67,12 +63,30 @@ def read_volume(path: Path, channel: int | None = None) -> Volume:
 
 
 def write_volume(volume: Volume, path: Path) -> None:
-    sitk.WriteImage(to_sitk(volume), str(path), useCompression=True, compressionLevel=1)
+    grid, unit = voxels.in_source_unit(volume)
+    sitk.WriteImage(to_sitk(Volume(volume.array, grid)), str(path), useCompression=True, compressionLevel=1)
+    if unit:  # ITK has no way to write one
+        line, before = (
+            (f'space units: "{unit}" "{unit}" "{unit}"', b"space origin:")
+            if is_nrrd(path)
+            else (f"DistanceUnits = {unit}", b"ElementSpacing =")
+        )
+        path.write_bytes(path.read_bytes().replace(before, line.encode() + b"\n" + before, 1))
+
+
+def analyze_affine(path: Path) -> np.ndarray:
+    """Where ITK places an Analyze file."""
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NiftiImageIO")
+    reader.SetFileName(str(path))
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # it would call the format deprecated, on the terminal
+    reader.ReadImageInformation()
+    return _grid(reader, reader.GetSize()[:3]).index_to_world
 
 
 def from_sitk(image: sitk.Image) -> Volume:
     size = image.GetSize()
-    return _with_channels(sitk.GetArrayFromImage(image), _grid(image, voxels.spatial_shape(size, 0), 1.0), size[3:])
+    return _with_channels(sitk.GetArrayFromImage(image), _grid(image, voxels.spatial_shape(size, 0)), size[3:])
 
 
 def to_sitk(volume: Volume) -> sitk.Image:
@@ -82,10 +96,6 @@ def to_sitk(volume: Volume) -> sitk.Image:
     image.SetOrigin(grid.index_to_world[:3, 3].tolist())
     image.SetDirection((grid.axes / grid.spacing).ravel().tolist())
     return image
-
-
-def _is_nrrd(path: Path) -> bool:
-    return path.suffix.lower() in (".nrrd", ".nhdr")
 
 
 def _shape(header: sitk.ImageFileReader) -> tuple[int, ...]:
@@ -99,10 +109,10 @@ def _with_channels(array: np.ndarray, grid: Grid, frames: tuple[int, ...]) -> Vo
     return voxels.as_channels(array, grid.index_to_world)
 
 
-def _grid(image: sitk.Image | sitk.ImageFileReader, shape: tuple[int, ...], unit: float) -> Grid:
+def _grid(image: sitk.Image | sitk.ImageFileReader, shape: tuple[int, ...]) -> Grid:
     size = image.GetSize()
     axes = np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing()
-    return Grid.from_axes(shape, unit * axes[:3, :3], unit * np.array(image.GetOrigin()[:3]))
+    return Grid.from_axes(shape, axes[:3, :3], np.array(image.GetOrigin()[:3]))
 
 
 def _check_compressed_metaimage(path: Path, count: int) -> None:
@@ -120,15 +130,3 @@ def _check_compressed_metaimage(path: Path, count: int) -> None:
             size += len(inflater.decompress(chunk))
     if not inflater.eof or not size or size % count:
         raise EOFError("its compressed voxels do not fit its header")
-
-
-def _nrrd_unit(path: Path) -> float:
-    """Millimetres in the header's unit of length, which ITK does not look at."""
-    with path.open("rb") as file:
-        header = re.split(rb"\n\r?\n", file.read(2**16), maxsplit=1)[0].decode(errors="replace")
-    line = re.search(r"^(?:space )?units:(.*)", header, re.MULTILINE)
-    units = {unit for unit in re.findall(r'"(.*?)"', line[1].lower())[:3] if unit} if line else set()
-    scales = {_MILLIMETRES.get(unit.removesuffix("s"), 0.0) for unit in units} or {1.0}
-    if len(scales) > 1 or 0 in scales:
-        raise AnatomarkError(f"its unit of length is {', '.join(sorted(units))}; save it with its spacing in mm")
-    return scales.pop()

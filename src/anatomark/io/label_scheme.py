@@ -1,5 +1,6 @@
 """Which of a data set's structures a name or a value in a label file stands for."""
 
+import colorsys
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -52,6 +53,11 @@ def number_in(name: str) -> int | None:
     """
     found = re.fullmatch(r"Segment_(\d{1,9})", name)
     return int(found[1]) if found else None
+
+
+def colour(value: int) -> tuple[float, float, float]:
+    """Red, green and blue from 0 to 1, far apart for neighbouring values."""
+    return colorsys.hsv_to_rgb(value * 0.618 % 1, 0.6, 0.9)
 
 
 def name_key(name: str) -> str:

@@ -39,17 +39,35 @@ def find_images(
     folder: Path, description: Description, channel: int | str | None, annotated: Collection[str], problems: Problems
 ) -> tuple[dict[str, ScanFiles], dict[int, str]]:
     """Each case's scan, and the names of its channels by number: all of them, unless `channel` chooses one."""
-    scans = by_case(((images.case_name(path), path) for path in images.find_scans(folder)), problems)
+    paths = images.find_scans(folder)
+    warn_of_others(folder, paths, problems)
+    return scans_of(folder, paths, description, channel, annotated, problems)
+
+
+def warn_of_others(folder: Path, used: Collection[Path], problems: Problems) -> None:
+    if warning := images.passed_over(folder, used):
+        problems.warn(folder, warning.cause, "convert what is meant to be read, and move the rest away")
+
+
+def scans_of(
+    folder: Path,
+    paths: Iterable[Path],
+    description: Description,
+    channel: int | str | None,
+    annotated: Collection[str],
+    problems: Problems,
+) -> tuple[dict[str, ScanFiles], dict[int, str]]:
+    scans = by_case(((images.case_name(path), path) for path in paths), problems)
     # nnU-Net's CASE_0000 is a channel of CASE, unless the annotations show that it is the case's whole name.
     split = group_channels((path for name, path in scans.items() if name not in annotated), description.channels)
     is_whole = bool(group_channels((path for name, path in scans.items() if name in annotated), {}))
-    if is_whole or not (folder.name == "imagesTr" or split.keys() & set(annotated)):
+    if is_whole or not (folder.name == "imagesTr" or len(description.channels) > 1 or split.keys() & set(annotated)):
         split = {}
     numbers = {number: f"{number:04}" for files in split.values() for number in files}
     if not numbers and not description.channels:
         numbers = {number: f"{number:04}" for number in range(_shared_frames(scans.values()))}
     channels = dict(sorted((numbers | description.channels).items())) or {0: "the only one"}
-    wanted = channels if channel is None else _choose_channel(folder, channels, channel)
+    wanted = choose_channels(folder, channels, channel)
     parts = {path for files in split.values() for path in files.values()}
     frames = tuple(wanted) if len(channels) > 1 else ()
     found = {name: ScanFiles((path,), frames) for name, path in scans.items() if path not in parts}
@@ -70,7 +88,9 @@ def _shared_frames(paths: Iterable[Path]) -> int:
     return counts.pop() if len(counts) == 1 else 0
 
 
-def _choose_channel(folder: Path, channels: dict[int, str], channel: int | str) -> dict[int, str]:
+def choose_channels(folder: Path, channels: dict[int, str], channel: int | str | None) -> dict[int, str]:
+    if channel is None:
+        return channels
     key = str(channel).casefold()
     wanted = {n: name for n, name in channels.items() if key in (str(n), f"{n:04}", name.casefold())}
     if len(wanted) != 1:
@@ -122,12 +142,12 @@ def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> t
             earlier = covariates.setdefault(case, cells)
             # Two rows that disagree say nothing.
             covariates[case] = {title: cell if earlier[title] == cell else "" for title, cell in cells.items()}
-    if unlisted := sorted(set(cases) - groups.keys()):
+    if unlisted := sorted(set(cases) - (covariates if subject is None else groups).keys()):
         # Rows that fit no case beside cases without a row are misspelt, and would let one person into two folds.
         loose = set(map(_loosely, unlisted))
         misspelt = [name for name in strangers if _loosely(name) in loose]
         hint = f", while its {listed(misspelt or strangers)} is no case" if strangers else ""
-        message = f"it gives no group for {listed(unlisted)}{hint}"
+        message = f"it gives no {'row' if subject is None else 'group'} for {listed(unlisted)}{hint}"
         problems.add(bool(misspelt), path, message, "list each case by its file's name, or it is a group of its own")
     return groups, covariates
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from anatomark.runtime.errors import AnatomarkError
 
 MAX_VOXELS = 2**32  # twice 1024 x 1024 x 2000
+MAX_STACK_VOXELS = 2**37  # of TIFF slices, which are shrunk as they are read: 5,000 cubed
 MAX_SLICES = 50_000
 MAX_ORIENTATIONS = 1_000
 MAX_STRUCTURES = 5_000
@@ -19,14 +20,14 @@ MAX_MESH_BYTES = 2**30
 MAX_MODEL_BYTES = 2**32
 
 
-def check_voxels(shape: Iterable[int]) -> None:
+def check_voxels(shape: Iterable[int], limit: int = MAX_VOXELS) -> None:
     """Refuse a header's `shape` if it is empty or too large."""
     sizes = [int(size) for size in shape]
     claim = f"its header claims {' x '.join(map(str, sizes))} voxels"
     if min(sizes, default=0) < 1:
-        raise AnatomarkError(f"{claim}; export the file again")
-    if math.prod(sizes) > MAX_VOXELS:
-        raise AnatomarkError(f"{claim}, above the limit of {MAX_VOXELS:,}; crop or downsample it")
+        raise AnatomarkError(f"{claim}", "export the file again")
+    if math.prod(sizes) > limit:
+        raise AnatomarkError(f"{claim}, above the limit of {limit:,}", "crop or downsample it")
 
 
 def check_count(count: int, limit: int, things: str) -> None:

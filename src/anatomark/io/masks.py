@@ -40,6 +40,13 @@ class Mask:
     def whole(self) -> np.ndarray:
         return self.within(tuple(slice(0, size) for size in self.grid.shape))
 
+    def centre(self) -> np.ndarray:
+        """Of mass, in LPS mm."""
+        inside = self.within(self.box)
+        sums = (inside.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1)))
+        moments = [counts @ np.arange(part.start, part.stop) for counts, part in zip(sums, self.box, strict=True)]
+        return self.grid.to_world(np.array(moments) / self.size)
+
     def overlaps(self, other: "Mask") -> bool:
         shared = _intersection(self.box, other.box)
         return shared is not None and bool((self.within(shared) & other.within(shared)).any())

@@ -8,7 +8,7 @@ import numpy as np
 from anatomark.geometry import Mesh
 from anatomark.io import limits, mesh_formats, obj, vtp
 from anatomark.io.atomic import atomic_path
-from anatomark.io.blame import reading
+from anatomark.io.blame import reading, trusting_structure
 from anatomark.io.voxels import RAS_SIGNS
 from anatomark.runtime.errors import AnatomarkError
 
@@ -63,7 +63,7 @@ def _read(path: Path) -> Mesh:
         if path.suffix.lower() not in _FORMATS:
             raise AnatomarkError(_UNKNOWN_FORMAT)
         limits.check_file_size(path, limits.MAX_MESH_BYTES)
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"), trusting_structure():
             vertices, faces, header = _FORMATS[path.suffix.lower()][0](path.read_bytes())
         if not len(faces):
             raise AnatomarkError("it has no faces; export a surface, not points or lines")

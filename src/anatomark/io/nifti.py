@@ -17,6 +17,7 @@ from anatomark.io import limits, voxels
 from anatomark.runtime.errors import AnatomarkError
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by unit code: metres and microns
+_UNIT_NOTE = "unit of length: "  # in the description, for a unit that ITK must not convert
 _QUATERNION_ERROR = 2e-3  # radians; near a half turn, three float32 numbers fix a rotation no better
 _PLACEMENT_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -24,21 +25,24 @@ _PLACEMENT_FIELDS = (
 )
 
 
+def is_pair(path: Path) -> bool:
+    """Whether a .hdr file is NIfTI, and not Analyze."""
+    return _header_if_any(path) is not None
+
+
 def read_grid(path: Path, channel: int | None = None) -> Grid:
-    with _open(path) as stream:
-        return _grid(_of_channel(_read_header(stream), channel))
+    return _grid(_of_channel(_read_header(path), channel))
 
 
 def count_channels(path: Path) -> int:
-    with _open(path) as stream:
-        return math.prod(_read_header(stream).get_data_shape()[3:])
+    return math.prod(_read_header(path).get_data_shape()[3:])
 
 
 def read_volume(path: Path, channel: int | None = None) -> Volume:
     """The volume, or one `channel` of a 4D file, with its header as `source`."""
-    with _open(path) as stream:
-        header = _of_channel(_read_header(stream), channel)
-        grid = _grid(header)
+    header = _of_channel(_read_header(path), channel)
+    grid = _grid(header)
+    with _open(_voxel_file(path)) as stream:
         array = voxels.stack(grid.shape, _read_slabs(stream, header, grid.shape, channel or 0))
         if channel is not None:
             stream.seek(0, os.SEEK_END)  # past the later channels, to the checksum
@@ -58,7 +62,7 @@ def from_nibabel(image: Any) -> Volume:
 
 
 def to_nibabel(volume: Volume) -> Any:
-    header = _header_for(volume)
+    header = _header_for(replace(volume, source=None) if isinstance(volume.source, voxels.ForeignUnit) else volume)
     kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
     return kind(volume.array.astype(header.get_data_dtype(), copy=False), header.get_best_affine(), header)
 
@@ -78,14 +82,28 @@ def _open(path: Path) -> Any:
     return gzip.open(path) if _is_gzip(path) else path.open("rb")
 
 
-def _read_header(stream: Any) -> Any:
-    start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+def _read_header(path: Path) -> Any:
+    if (header := _header_if_any(path)) is not None:
+        return header
+    raise AnatomarkError("it does not start with a NIfTI header", "check that its ending fits its format")
+
+
+def _header_if_any(path: Path) -> Any:
+    with _open(path) as stream:
+        start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
     for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
         if kind.may_contain_header(start):
             header = kind(start[: kind.sizeof_hdr], check=False)
-            if header["magic"] == kind.single_magic:
+            if header["magic"] == (kind.pair_magic if path.suffix.lower() == ".hdr" else kind.single_magic):
                 return header
-    raise AnatomarkError("it does not start with a NIfTI header; check that its ending fits its format")
+    return None
+
+
+def _voxel_file(path: Path) -> Path:
+    if path.suffix.lower() != ".hdr":
+        return path
+    plain = path.with_suffix(".IMG" if path.suffix.isupper() else ".img")
+    return packed if (packed := plain.with_suffix(".img.gz")).exists() and not plain.exists() else plain
 
 
 def _of_channel(header: Any, channel: int | None) -> Any:
@@ -97,7 +115,8 @@ def _of_channel(header: Any, channel: int | None) -> Any:
 def _read_slabs(
     stream: Any, header: Any, shape: tuple[int, ...], channel: int
 ) -> Iterator[tuple[np.ndarray, float, float]]:
-    dtype, offset = header.get_data_dtype(), max(header.get_data_offset(), header.single_vox_offset)
+    least = header.single_vox_offset if header["magic"] == header.single_magic else 0
+    dtype, offset = header.get_data_dtype(), max(header.get_data_offset(), least)
     voxels.check_real(dtype)
     limits.check_count(offset, limits.MAX_HEADER_BYTES, "bytes of header")
     slope, intercept = header.get_slope_inter()
@@ -111,7 +130,9 @@ def _read_slabs(
 
 
 def _to_lps(header: Any) -> np.ndarray:
-    scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    code, description = int(header["xyzt_units"]) & 7, header["descrip"].item().decode("latin-1")
+    noted = not code and description.startswith(_UNIT_NOTE) and voxels.millimetres(description.removeprefix(_UNIT_NOTE))
+    scale = noted or _MILLIMETRES.get(code, 1.0)
     return voxels.RAS_TO_LPS * [scale, scale, scale, 1.0]
 
 
@@ -121,12 +142,10 @@ def _grid(header: Any) -> Grid:
     if header["qform_code"] > 0:
         signed = header.copy()
         signed["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1  # many writers leave it at 0, which means 1
+        signed["pixdim"][1:4] = np.abs(header["pixdim"][1:4])
         forms.append(signed.get_qform())
     if not forms:
-        raise AnatomarkError(
-            "it has neither a qform nor an sform, so left and right are unknown; "
-            "check its orientation in 3D Slicer and save it from there"
-        )
+        raise voxels.no_geometry("it has neither a qform nor an sform")
     grids = [Grid(shape, _to_lps(header) @ form) for form in forms]
     _check_agreement(grids[0], grids[-1])
     return grids[0]
@@ -139,8 +158,9 @@ def _check_agreement(sform: Grid, qform: Grid) -> None:
     if turn > _QUATERNION_ERROR + 1.5 * sform.shear or shift > 0.1:
         gap = np.linalg.norm(sform.corners - qform.corners, axis=1).max()
         raise AnatomarkError(
-            f"its qform and sform place it {gap:.3g} mm apart, and programs differ in which they follow; keep the "
-            "right one, as with `fslorient -copysform2qform` or `-copyqform2sform`, or by saving it from 3D Slicer"
+            f"its qform and sform place it {gap:.3g} mm apart, and programs differ in which they follow",
+            "keep the right one, as with "
+            "`fslorient -copysform2qform` or `-copyqform2sform`, or by saving it from 3D Slicer",
         )
 
 
@@ -153,7 +173,7 @@ def _places(header: Any, grid: Grid) -> bool:
 
 def _header_for(volume: Volume) -> Any:
     """A new header that takes only the placement from the source, whose text fields may name the patient."""
-    grid, source = volume.grid, volume.source
+    (grid, unit), source = voxels.in_source_unit(volume), volume.source
     inherits = _places(source, grid)
     wide = max(grid.shape) >= 2**15 or (inherits and isinstance(source, nibabel.Nifti2Header))
     header = nibabel.Nifti2Header() if wide else nibabel.Nifti1Header()
@@ -163,8 +183,11 @@ def _header_for(volume: Volume) -> Any:
     if inherits:
         for field in _PLACEMENT_FIELDS:
             header[field] = source[field]
+        if _to_lps(header)[2, 2] != _to_lps(source)[2, 2]:
+            header["descrip"] = source["descrip"]
         return header
-    header.set_xyzt_units("mm")
+    header.set_xyzt_units(None if unit else "mm")
+    header["descrip"] = _UNIT_NOTE + unit if unit else ""
     header.set_sform(voxels.RAS_TO_LPS @ grid.index_to_world, code="scanner")
     # Keeping the slices' plane and stacking along its normal is how ITK squares a tilted series too.
     rotation, triangle = np.linalg.qr(grid.axes)

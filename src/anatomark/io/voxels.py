@@ -3,6 +3,7 @@
 import gzip
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
@@ -14,6 +15,48 @@ from anatomark.runtime.errors import AnatomarkError
 RAS_SIGNS = np.array([-1.0, -1.0, 1.0])  # points times these change between RAS and LPS
 RAS_TO_LPS = np.diag([*RAS_SIGNS, 1.0])  # the same for an affine
 _SLAB_VOXELS = 2**20
+_MILLIMETRES = {
+    **dict.fromkeys(("mm", "millimeter", "millimetre"), 1.0),
+    **dict.fromkeys(("um", "µm", "\\u00b5m", "μm", "micron", "micrometer", "micrometre"), 1e-3),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
+    **dict.fromkeys(("m", "meter", "metre"), 1e3),
+    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
+}
+
+
+@dataclass(frozen=True)
+class ForeignUnit:
+    """The `source` of a scan whose header is in units of this many `millimetres`, which ITK takes for mm all the same.
+
+    What is written for the scan has the same numbers, and names their unit, so that the two overlay there.
+    """
+
+    millimetres: float
+
+    @property
+    def name(self) -> str:
+        return next(name for name, size in _MILLIMETRES.items() if size == self.millimetres)
+
+
+def in_source_unit(volume: Volume) -> tuple[Grid, str | None]:
+    """The grid as it is to be written, and the name of its unit if that is not mm."""
+    if isinstance(volume.source, ForeignUnit):
+        return scaled(volume.grid, 1 / volume.source.millimetres), volume.source.name
+    return volume.grid, None
+
+
+def scaled(grid: Grid, factors: float | np.ndarray) -> Grid:
+    """`grid` with every coordinate multiplied."""
+    return Grid(grid.shape, np.diag([*np.broadcast_to(factors, 3), 1]) @ grid.index_to_world)
+
+
+def millimetres(unit: str) -> float | None:
+    return _MILLIMETRES.get(unit.strip().lower().removesuffix("s"))
+
+
+def no_geometry(cause: str) -> AnatomarkError:
+    mend = "check its orientation in 3D Slicer and save it from there"
+    return AnatomarkError(f"{cause}, so left and right are unknown", mend)
 
 
 def spatial_shape(shape: Sequence[int], channel: int | None = None) -> tuple[int, ...]:
@@ -42,7 +85,7 @@ def as_channels(array: np.ndarray, index_to_world: np.ndarray, source: object = 
 
 def check_real(dtype: np.dtype) -> None:
     if dtype.kind not in "buif":
-        raise AnatomarkError("its voxels are colours, complex numbers or text; save it as one grey value a voxel")
+        raise AnatomarkError("its voxels are colours, complex numbers or text", "save it as one grey value a voxel")
 
 
 def slabs(shape: Sequence[int]) -> Iterator[slice]:

@@ -35,6 +35,7 @@ SCHEMA = {
         "intensity voxel landmark_names structure_names pipeline calibration settings",
         review=node("review-thresholds"),
         curves=(),
+        channel_names=(),
     ),
     "not-found-gates": Part(recognition=0.5, in_view=0.5, chance_if_optional=0.05, share_of_usual_dice=0.75),
     "pipeline": Part("landmarks labels structures labeller tips"),

@@ -11,7 +11,8 @@ import anatomark.model.methods  # noqa: F401 (registers the parts that a file ma
 from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Scan, Status
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box
-from anatomark.io.images import as_volume, case_name
+from anatomark.io.channels import as_scan, scan_name
+from anatomark.io.images import Spacing
 from anatomark.io.problems import listed
 from anatomark.model.calibration import Calibration
 from anatomark.model.file import ModelFile, read_model
@@ -28,7 +29,8 @@ from anatomark.shapes.model import ShapeModel
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Everything needed to predict. `voxel` is the working resolution in mm, `structure_names` follow
-    `pipeline.labels`, and `settings` records the options of training and the number of cases.
+    `pipeline.labels`, and `settings` records the options of training and the number of cases. `channel_names` is empty
+    for a model of one channel.
     """
 
     intensity: Intensity
@@ -40,6 +42,7 @@ class Model:
     settings: dict[str, Any]
     review: Review = Review()
     curves: tuple[Curve, ...] = ()  # of semilandmarks, by their indices into `landmark_names`
+    channel_names: tuple[str, ...] = ()
 
     @property
     def structures(self) -> dict[int, str]:
@@ -69,9 +72,13 @@ class Model:
         """A loaded model has the one that it came from, and so keeps its checksum in every later release."""
         return ModelFile.of(self, "model")
 
-    def predict(self, image: Any) -> Prediction:
-        """Predict one scan: a path, a `Volume`, a SimpleITK or nibabel image, or an (array, RAS affine) pair."""
-        volume = as_volume(image)
+    def predict(self, image: Any, *, series: str | int | None = None, spacing: Spacing = None) -> Prediction:
+        """Predict one scan: a path, a `Volume`, a SimpleITK or nibabel image, or an (array, RAS affine) pair.
+
+        Several channels are a list of these, a dictionary by name, one with a fourth axis, or the path of a case's
+        _0000 file. `series` chooses in a DICOM folder, and `spacing` is in mm, for a TIFF stack that states none.
+        """
+        volume = as_scan(image, self.channel_names, series, spacing)
         with single_threaded():
             verdict = self.pipeline.run(Scan.from_volume(volume, self.intensity, self.voxel), self.calibration)
             labels, structures = self._structures(verdict, volume.grid)
@@ -85,7 +92,7 @@ class Model:
             labels,
             structures,
             tuple(self.review.doubts(verdict, self.calibration, self.landmark_names, self.structures)),
-            case_name(image) if isinstance(image, str | Path) else "scan",
+            scan_name(image, self.channel_names),
             self.fingerprint,
         )
 

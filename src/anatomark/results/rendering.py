@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,9 +14,10 @@ from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names, scratch_folder
 from anatomark.io.label_arrays import label_boxes
-from anatomark.io.labels import write_labels
+from anatomark.io.labels import write_labels, write_rtstruct
 from anatomark.io.landmarks import table, write_landmarks
 from anatomark.io.meshes import write_mesh
+from anatomark.io.scan_grids import remarks
 from anatomark.io.tables import write_table
 from anatomark.results.flags import FLAGS, case_flags
 from anatomark.runtime.errors import AnatomarkError
@@ -25,7 +25,7 @@ from anatomark.runtime.errors import AnatomarkError
 if TYPE_CHECKING:
     from anatomark.model.prediction import Prediction
 
-FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "candidates")
+FORMATS = ("fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "rtstruct", "candidates")
 TABLES = ("landmarks.csv", "structures.csv", FLAGS)
 CANDIDATE_HEADER = ("landmark", "rank", "x_lps_mm", "y_lps_mm", "z_lps_mm", "likelihood")
 
@@ -46,8 +46,6 @@ def check_formats(formats: Collection[str]) -> None:
     for name in formats:
         if name not in FORMATS:
             raise AnatomarkError(f"there is no output format {name!r}; choose from {', '.join(FORMATS)}")
-    if "dicom-seg" in formats and not find_spec("highdicom"):
-        raise AnatomarkError("the format dicom-seg needs an extra; run: pip install 'anatomark[dicom-seg]'")
 
 
 def render(prediction: "Prediction", case: str, stem: str, formats: Collection[str]) -> Rendered:
@@ -57,7 +55,11 @@ def render(prediction: "Prediction", case: str, stem: str, formats: Collection[s
     """
     with scratch_folder() as folder:
         _write_landmarks(prediction, folder, stem, formats)
-        notes = tuple(_write_structures(prediction, folder, stem, formats))
+        notes = (
+            *remarks(prediction.image.grid),
+            *_write_structures(prediction, folder, stem, formats),
+            *_write_dicom(prediction, folder, stem, formats),
+        )
         _write_tables(prediction, folder, case)
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
@@ -112,11 +114,24 @@ def _write_structures(prediction: "Prediction", folder: Path, stem: str, formats
         yield f"its slices are tilted, which some programs ignore in NIfTI; open {segmentation} in 3D Slicer"
     if "seg.nrrd" in formats or tilted or labels.covered:
         write_labels(labels, folder / segmentation, like=image)
-    if "dicom-seg" in formats:
+
+
+def _write_dicom(prediction: "Prediction", folder: Path, stem: str, formats: Collection[str]) -> Iterator[str]:
+    """These copy the scan's own tags, which may be anything. Whatever fails, the case keeps its other files."""
+    labels, image = prediction.labels, prediction.image
+    for name in sorted({"dicom-seg", "rtstruct"}.intersection(formats)):
+        path = folder / f"exports/{name}/{stem}.dcm"
         try:
-            write_labels(labels, folder / f"exports/dicom-seg/{stem}.dcm", like=image)
+            if name == "rtstruct":
+                write_rtstruct(labels, path, like=image, landmarks=prediction.landmarks)
+            elif labels is not None:
+                write_labels(labels, path, like=image)
         except AnatomarkError as error:
             yield str(error)
+        except OSError:
+            raise
+        except Exception as error:  # its message may quote a patient's details
+            yield f"its {name} file could not be written ({type(error).__name__})"
 
 
 def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:

@@ -4,16 +4,15 @@ import hashlib
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from anatomark.geometry import Volume
-from anatomark.io import channels, images, layouts
+from anatomark.io import bids, channels, folders, images, layouts
 from anatomark.io.channels import ScanFiles
-from anatomark.io.folders import visible
-from anatomark.io.problems import listed
+from anatomark.io.problems import Problems, listed
 from anatomark.results.manifest import Manifest, Record
 from anatomark.results.rendering import volume_digest
 from anatomark.runtime.errors import AnatomarkError
@@ -43,10 +42,10 @@ class Source:
 
     def stamp(self) -> str:
         """Changes whenever the scan's files do. It is empty where that cannot be told without reading them."""
-        if self.path.suffix.lower() in (".mhd", ".nhdr"):
+        if self.path.suffix.lower() in (".mhd", ".nhdr", ".hdr"):
             return ""
-        stats = [path.stat() for path in self._files()]
-        return _digest(self.origin, *((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats))
+        spacing = [] if self.scan.spacing is None else [self.scan.spacing]
+        return _digest(self.origin, *map(folders.stamp, self._files()), *spacing)
 
     def has_stamp_of(self, record: Record) -> bool:
         try:
@@ -63,7 +62,7 @@ class Source:
     def memory(self) -> float:
         """About the most bytes that predicting it takes; 0 if it cannot be read."""
         try:
-            if self.path.is_dir():
+            if self.path.is_dir() and images.is_dicom_scan(self.path):
                 return _BYTES_A_VOXEL * _DICOM_VOXELS_A_BYTE * sum(path.stat().st_size for path in self._files())
             count = math.prod(self.scan.read_grid().shape) * max(len(self.scan.paths), len(self.scan.frames))
         except (AnatomarkError, OSError):
@@ -81,11 +80,14 @@ def find_sources(
     series: str | None = None,
     channel: int | None = None,
     channel_names: Sequence[str] = (),
+    spacing: images.Spacing = None,
+    warn: Callable[[str], None] = lambda message: None,
 ) -> tuple[list[Source], dict[str, str]]:
     """The scans among `inputs`, each once, and a message for each input or case that has none.
 
     An input is a scan, a DICOM folder, a folder of either, or a data set with a folder images/. Each scan has the
-    model's `channel_names`, or for a model of one channel, the `channel` of that number.
+    model's `channel_names`, or for a model of one channel, the `channel` of that number. A cases.csv there may give
+    a case its own `series` or `spacing`. What is passed over goes to `warn`.
     """
     if channel is not None and channel_names:
         raise AnatomarkError(f"the model takes all of the channels {listed(channel_names)}", "leave out --channel")
@@ -94,14 +96,22 @@ def find_sources(
     for given in inputs:
         path = Path(os.path.abspath(given))  # noqa: PTH100, as `resolve` would take the name of a link's target
         try:
-            if path.is_dir() and layouts.part(path, "labels", "landmarks", "dataset.json"):
+            table = layouts.part(path, "cases.csv") if path.is_dir() else None
+            table = table or (layouts.part(path.parent, "cases.csv") if path.name.startswith("images") else None)
+            if path.is_dir() and layouts.part(path, "cases.csv", "labels", "landmarks", "dataset.json"):
                 path = layouts.part(path, "images", "imagesTs", "imagesTr") or path
-            if not (scans := images.find_scans(path)):
+            scans = images.find_scans(path)
+            if warning := images.passed_over(path, scans):
+                warn(str(warning))
+            if series and path.is_dir() and bids.find_scans(path):
+                scans = bids.of_kind(scans, series)
+            if not scans:
                 raise AnatomarkError(
                     "it holds no scans", "give a volume file, a DICOM folder or a folder of either", file=path
                 )
-            found = _of_channels(scans, channel_names, failures) if channel_names else _of_channel(scans, channel)
-            sources += [Source(case, replace(scan, series=series)) for case, scan in found]
+            found = list(_of_channels(scans, channel_names, failures) if channel_names else _of_channel(scans, channel))
+            rows = _rows(table, [case for case, _ in found])
+            sources += [Source(case, scan.choosing(series, spacing, rows.get(case, {}))) for case, scan in found]
         except (AnatomarkError, OSError) as error:
             failures[str(given)] = str(error)
     return list({source.origin: source for source in sources}.values()), failures
@@ -137,6 +147,13 @@ def _possible_names(source: Source, shared_folder: Path | None) -> Iterator[str]
     yield from (f"{source.case}_{number}" for number in count(2))
 
 
+def _rows(table: Path | None, cases: list[str]) -> layouts.Covariates:
+    try:
+        return layouts.read_case_table(table, cases, Problems())[1] if table else {}
+    except AnatomarkError:  # a table of the user's own, which `check` would speak of
+        return {}
+
+
 def _of_channels(
     scans: list[Path], channel_names: Sequence[str], failures: dict[str, str]
 ) -> Iterator[tuple[str, ScanFiles]]:
@@ -157,7 +174,7 @@ def _of_channel(scans: list[Path], channel: int | None) -> list[tuple[str, ScanF
     split, known = channels.group_channels(scans, {}), channels.listed_channels(folder)
     numbers = {number for files in split.values() for number in files}
     labels = layouts.part(folder.parent, "labelsTr") if folder.name == "imagesTr" else None
-    annotated = {images.case_name(path) for path in visible(labels)} if labels else set()
+    annotated = {images.case_name(path) for path in folders.visible(labels)} if labels else set()
     are_channels = (
         sum(map(len, split.values())) == len(scans)
         and (channel is not None or (folder.name in ("imagesTr", "imagesTs") and 0 in numbers))

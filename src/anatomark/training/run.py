@@ -9,6 +9,7 @@ from typing import Any
 from anatomark.check.dataset import check_dataset
 from anatomark.geometry.intensity import Modality
 from anatomark.io.dataset import Dataset, open_dataset
+from anatomark.io.images import Spacing
 from anatomark.io.problems import Problem, raise_first_error
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.model.calibration import Trial
@@ -54,6 +55,8 @@ def run_training(
     channel: int | str | None = None,
     frame: str | None = None,
     unit: str | None = None,
+    series: str | None = None,
+    spacing: Spacing = None,
     progress: Progress | None = None,
 ) -> Training:
     """Check a folder (a `Dataset` is taken as checked), and train on it.
@@ -61,8 +64,8 @@ def run_training(
     `detector` and `cost` are the names that the command takes, or trainers. `refine` switches the learned stages
     that follow them; by default landmarks are always refined, and surfaces only after the "learned" cost, since the
     refinement would hide another cost's result. `vertices` is roughly each mesh's vertex count. `effort` scales the
-    training time. `channel`, `frame` and `unit` are those of `open_dataset`. A `cluster` runs the pairwise
-    registrations of the "ensemble" detector.
+    training time. `channel`, `frame`, `unit`, `series` and `spacing` are those of `open_dataset`. A `cluster` runs the
+    pairwise registrations of the "ensemble" detector.
     """
     methods = Methods(*trainers(detector, cost), refine)
     check_options(vertices=vertices, modality=modality, effort=effort, seed=seed, jobs=jobs)
@@ -74,9 +77,11 @@ def run_training(
     if not isinstance(data, Dataset):
         if progress:
             progress("Checking", 0, 1)
-        problems = check_dataset(Path(data), channel=channel, frame=frame, unit=unit, jobs=jobs)
+        problems = check_dataset(
+            Path(data), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing, jobs=jobs
+        )
         raise_first_error(problems)
-        data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit)
+        data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing)
     check_size(data)
     prepared = prepare(data, modality=modality, vertices=vertices, seed=seed, workers=workers("Preparing"))
     prepared = replace(prepared, context=replace(prepared.context, effort=effort, workers=workers("Training")))
@@ -103,6 +108,7 @@ def run_training(
         calibration,
         settings,
         curves=data.curves,
+        channel_names=data.channel_names,
     )
     return Training(
         model, data, prepared, trials, (*map(str, problems), *correspondence_warnings(data, prepared.annotations))

@@ -12,6 +12,7 @@ from anatomark.io.landmarks import files
 from anatomark.io.landmarks.gathering import Found, entries, gather, is_landmark_file
 from anatomark.io.landmarks.matching import match_points
 from anatomark.io.problems import Problems
+from anatomark.io.scan_grids import stored_grid
 from anatomark.runtime.errors import AnatomarkError
 
 
@@ -39,7 +40,7 @@ def convert(
     cohort = {}
     for case, (path, points) in found.items():
         scan = scans.get(case)
-        grid = images.read_grid(scan) if isinstance(scan, Path) else scan
+        grid = stored_grid(images.read_grid(scan)) if isinstance(scan, Path) else scan
         with reading(path):
             # Whoever gives such an option expects it to change the input or the output, and it would change neither.
             if stated := points.contradicted(frame, unit):

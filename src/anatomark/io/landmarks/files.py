@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from anatomark.geometry import Grid, Landmarks
-from anatomark.io.blame import reading
+from anatomark.io.blame import reading, trusting_structure
 from anatomark.io.folders import ending
 from anatomark.io.landmarks import imported, morphometrics, slicer, table
 from anatomark.io.landmarks.points import PointList
@@ -34,7 +36,7 @@ _BY_START: dict[str, _Parser] = {
     r"(?:'[^\r\n]*[\r\n]\s*+)*+\[individuals\]": morphometrics.parse_morphologika,
     r"lm3?\s*=": morphometrics.parse_tps,
 }
-READ_SUFFIXES = (".mrk.json", ".json", *_BY_SUFFIX, ".txt", ".pts", ".am")
+READ_SUFFIXES = (".mrk.json", ".json", *_BY_SUFFIX, ".txt", ".pts", ".am", ".dcm")
 COHORT_SUFFIXES = (".csv", ".tps", ".nts")
 WRITE_SUFFIXES = (".mrk.json", ".json", ".fcsv", *COHORT_SUFFIXES)
 VOXEL_COHORT = "all_landmarks_voxel.json"
@@ -56,10 +58,12 @@ def which_case(path: Path, case: str) -> str:
 
 def read_points(path: Path, curve_name: str = "") -> dict[str | None, PointList]:
     """The file's points as it gives them, by case; the key is None where the file names no case."""
-    with reading(path):
+    with reading(path), trusting_structure():
         suffix = landmark_suffix(path)
         if suffix is None:
             raise AnatomarkError("it is not a landmark file", f"these end in {', '.join(READ_SUFFIXES)}")
+        if suffix == ".dcm":
+            return {None: _read_structure_set(path)}
         text = read_text(path)
         if suffix.endswith(".json"):
             return _parse_json(text, path.name, curve_name)
@@ -68,6 +72,14 @@ def read_points(path: Path, curve_name: str = "") -> dict[str | None, PointList]
         if isinstance(found, PointList):
             return {None: found}
         return {_without_suffix(case, found): points for case, points in found.items()}
+
+
+def _read_structure_set(path: Path) -> PointList:
+    from anatomark.io.dicom import rtstruct
+
+    if not (points := rtstruct.read_points(path)):
+        raise AnatomarkError("it holds no points", "put a structure set of contours in labels/")
+    return PointList.of(list(points), np.array(list(points.values())), frame="LPS", unit="mm")
 
 
 def _without_suffix(case: str | None, cohort: Mapping[str | None, PointList]) -> str | None:

@@ -1,0 +1,1 @@
+"""DICOM: series of slices, and the segmentations and contours that are drawn on them."""
