@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from result_files import cases, contents, rows
 from volume_files import write_series
 
@@ -185,6 +186,40 @@ def test_nnunet_channels(predict, scan, out, tmp_path):
     assert "--channel" in predict(tmp_path / "imagesTs").err
     assert predict(tmp_path / "imagesTs", "--channel", 1).code == 0 and cases(out) == ["a"]
     assert read_volume(out / "labels/a.nii.gz").grid.matches(read_volume(tmp_path / "imagesTs/a_0001.nii.gz").grid)
+
+
+def test_a_model_of_several_channels_gathers_them(predict, training, scan, out, tmp_path):
+    replace(training.model, channel_names=("T1", "T2")).save(model := tmp_path / "two.anatomark")
+    first, _, _ = (scan(0, f"in/{name}.nii.gz") for name in ("a_0000", "a_0001", "b_0000"))
+    result = predict(tmp_path / "in", model=model)
+    assert result.code == 1 and "'b' lacks the channel 'T2'" in result.err and cases(out) == ["a"]
+    prediction = anatomark.load(model).predict(first)
+    assert prediction.case == "a" and len(prediction.image.further) == 1
+
+
+def test_a_batch_of_mixed_formats_passes_nothing_over_unsaid(predict, scan, out, tmp_path):
+    volume = read_volume(scan(0, "in/sub-1/anat/sub-1_T1w.nii.gz"))
+    (tmp_path / "in/stack").mkdir()
+    (tmp_path / "in/b.vff").touch()
+    for k, plane in enumerate(volume.array.T):
+        tifffile.imwrite(tmp_path / f"in/stack/{k}.tif", plane)
+    result = predict(tmp_path / "in")
+    assert result.code == 1 and "'b.vff'" in result.err and "--spacing" in result.err and cases(out) == ["sub-1_T1w"]
+    assert predict(tmp_path / "in", "--spacing", ",".join(map(str, volume.grid.spacing))).code == 0
+    np.testing.assert_allclose(read_labels(out / "labels/stack.nii.gz").grid.spacing, volume.grid.spacing, rtol=1e-6)
+
+
+def test_rtstruct_and_an_export_that_fails(predict, cohort, out, tmp_path, monkeypatch):
+    volume = read_volume(cohort / "images/synthetic_01.nii.gz")
+    write_series(tmp_path / "study", volume.array, volume.grid)
+    monkeypatch.setattr("anatomark.io.dicom.seg_writing.write_labels", lambda *_: {}["PRIVATE"])
+    result = predict(tmp_path / "study", "--format", "rtstruct,dicom-seg")
+    assert "dicom-seg file could not be written" in result.err and "PRIVATE" not in result.err
+    labels, contours = read_labels(out / "labels/study.nii.gz"), out / "exports/rtstruct/study.dcm"
+    assert labels.array.any()
+    np.testing.assert_array_equal(read_labels(contours, labels.grid).array, labels.array)
+    points = read_landmarks(out / "landmarks/study.mrk.json")
+    np.testing.assert_allclose(read_landmarks(contours).positions, points.positions, atol=1e-3)
 
 
 def test_dicom_series_and_seg(predict, cohort, out, tmp_path):
