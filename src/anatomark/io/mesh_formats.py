@@ -130,7 +130,7 @@ def _first_of_equals(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def parse_vtk(data: bytes) -> Parsed:
     start = re.match(rb"# vtk DataFile Version (\d+)[^\n]*\n([^\n]*)\n\s*(ASCII|BINARY)\s+DATASET\s+(\w+)", data, re.I)
     if start is None or start[4].upper() != b"POLYDATA":
-        raise AnatomarkError("it is not a legacy VTK surface (POLYDATA); extract the surface and save it as .ply")
+        raise AnatomarkError("it is not a legacy VTK surface (POLYDATA)", "extract the surface and save it as .ply")
     body = _VtkBody(data, start.end(), binary=start[3].upper() == b"BINARY")
     vertices, faces = np.empty((0, 3)), [np.empty((0, 3), np.int64)]
     while section := body.section():

@@ -27,7 +27,7 @@ def write_mesh(mesh: Mesh, path: str | Path) -> None:
     """Write .ply, .stl, .vtk, .vtp or .obj, marked SPACE=LPS. STL alone cannot keep the order of the vertices."""
     path = Path(path)
     if path.suffix.lower() not in _FORMATS:
-        raise AnatomarkError(f"{path}: {_UNKNOWN_FORMAT}")
+        raise AnatomarkError(_UNKNOWN_FORMAT, file=path)
     with atomic_path(path) as partial:
         partial.write_bytes(_FORMATS[path.suffix.lower()][1](mesh, "anatomark output. SPACE=LPS"))
 
@@ -66,7 +66,7 @@ def _read(path: Path) -> Mesh:
         with np.errstate(invalid="ignore", over="ignore"), trusting_structure():
             vertices, faces, header = _FORMATS[path.suffix.lower()][0](path.read_bytes())
         if not len(faces):
-            raise AnatomarkError("it has no faces; export a surface, not points or lines")
+            raise AnatomarkError("it has no faces", "export a surface, not points or lines")
         if faces.min() < 0 or faces.max() >= len(vertices):
             raise ValueError("a face lacks a vertex")
         return Mesh(vertices * RAS_SIGNS if re.search(rb"SPACE=RAS\b", header) else vertices, faces)

@@ -18,7 +18,7 @@ try:
     from distributed.comm import CommClosedError
     from distributed.versions import get_versions
 except ImportError as error:
-    raise AnatomarkError("a cluster needs Dask; run: pip install 'anatomark[cluster]'") from error
+    raise AnatomarkError("a cluster needs Dask", "run: pip install 'anatomark[cluster]'") from error
 
 _RECOUNT_SECONDS = 5.0
 
@@ -90,9 +90,9 @@ class Cluster(Runner):
             self._client.register_plugin(_Holder(function), name=name)
             yield lambda item: executor.submit(_run_task, name, _Parcel(item))
         except ImportError as error:
-            raise AnatomarkError(f"the cluster lacks a package ({error}); install anatomark there as here") from error
+            raise AnatomarkError(f"the cluster lacks a package ({error})", "install anatomark there as here") from error
         except (CancelledError, CommClosedError, ClosedClientError) as error:
-            raise AnatomarkError("the connection to the scheduler was lost; run again to go on") from error
+            raise AnatomarkError("the connection to the scheduler was lost", "run again to go on") from error
         finally:
             with suppress(OSError, ValueError, CancelledError, ClosedClientError):  # the first failure says more
                 executor.shutdown(wait=False)
