@@ -27,11 +27,11 @@ class Prediction(prediction.Prediction):
     def save(
         self, folder: str | Path, case: str | None = None, *, formats: Collection[str] = (), overwrite: bool = False
     ) -> None:
-        """Write the labels, landmarks and meshes as `anatomark predict` does, and add their rows to its two tables.
+        """Write the labels, landmarks and meshes as `anatomark predict` does, and add their rows to its tables.
 
         `formats` adds any of "fcsv", "csv", "tps", "stl", "vtk", "seg.nrrd", "dicom-seg", "rtstruct" and "candidates".
-        Without `overwrite`, corrected files are kept, and a folder with another model's results or another scan of this
-        name is refused.
+        Without `overwrite`, a corrected case is left as it is, and a folder with another model's results or another
+        scan of this name is refused.
         """
         save_prediction(self, Path(folder), self.case if case is None else case, formats, overwrite)
 

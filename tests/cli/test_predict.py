@@ -121,7 +121,7 @@ def test_corrections_are_kept_unless_asked(predict, scan, out):
     result = predict(path, "--format", "fcsv")
     assert result.code == 0 and "has been corrected" in result.err and (out / "exports/fcsv/a.fcsv").exists()
     assert points.read_bytes() == corrected and (out / "landmarks.csv").read_text() == "mine"
-    assert (out / "new-landmarks.csv").read_bytes() == original["landmarks.csv"]
+    assert [row["corrected"] for row in rows(out / "new-landmarks.csv")] == ["True", "False", "False", "False"]
     assert predict(path, "--overwrite").code == 0 and contents(out) == original
 
 
@@ -300,8 +300,9 @@ def test_saving_from_python_writes_what_the_command_does(predict, scan, out, mod
     prediction.save(saved, "a")
     assert contents(saved) == {name: data for name, data in contents(out).items() if not name.startswith("report")}
     corrected = correct(saved / "landmarks/a.mrk.json")
-    with pytest.warns(UserWarning, match="corrected"):
-        prediction.save(saved, "a")
+    with pytest.warns(UserWarning, match="corrected|nothing was saved"):
+        prediction.save(saved, "a", formats=["fcsv"])
+    assert not (saved / "exports").exists()
     another = model.predict(scan(1, "b.nii.gz"))
     with pytest.raises(anatomark.AnatomarkError, match="another scan"):
         another.save(saved, "a")

@@ -84,6 +84,7 @@ def outcome(batch: Batch) -> str:
     parts = [
         f"Predicted {counted(batch.predicted, 'scan')}",
         f"{batch.doubtful:,} to review" if batch.doubtful else "",
+        f"{batch.rebuilt:,} rebuilt from corrections" if batch.rebuilt else "",
         f"{batch.kept:,} done before" if batch.kept else "",
         f"{len(batch.failures):,} failed" if batch.failures else "",
     ]

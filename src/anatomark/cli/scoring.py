@@ -61,6 +61,7 @@ def crossval(options: Namespace) -> bool:
                     report.describe,
                     lambda done: show("Cross-validating", done, len(dataset.cases)),
                     terminal.error,
+                    rebuilds=False,  # that would train the folds again, and score the user's corrections
                 )
                 # Here one fold at a time has all the cores, so that memory holds only one training set.
                 settings |= {"jobs": options.jobs, "progress": None if cluster else show}

@@ -14,6 +14,7 @@ from anatomark.geometry.raster import bounding_box
 from anatomark.io.channels import as_scan, scan_name
 from anatomark.io.images import Spacing
 from anatomark.io.problems import listed
+from anatomark.model.axes import viewing_axes
 from anatomark.model.calibration import Calibration
 from anatomark.model.file import ModelFile, read_model
 from anatomark.model.pipeline import Pipeline, Verdict
@@ -94,6 +95,7 @@ class Model:
             tuple(self.review.doubts(verdict, self.calibration, self.landmark_names, self.structures)),
             scan_name(image, self.channel_names),
             self.fingerprint,
+            viewing_axes(self.pipeline, verdict.placement.rotation),
         )
 
     def _structures(self, verdict: Verdict, grid: Grid) -> tuple[LabelMap | None, dict[str, Structure]]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from anatomark.io.atomic import atomic_path
 from anatomark.results.manifest import HIDDEN, PANEL, Manifest, Record, open_manifest
 from anatomark.results.rendering import TABLES, Rendered
-from anatomark.results.review import Review
+from anatomark.results.review import REVIEW, Review, read_review
 from anatomark.results.tables import add_lacking_flags, join_table
 from anatomark.runtime.errors import AnatomarkError
 
@@ -25,6 +25,11 @@ class Described(NamedTuple):
 
     panel: dict[str, Any]
     pictures: bytes
+
+
+def slicer_names(stem: str) -> list[str]:
+    """What 3D Slicer calls a case's label map when it saves it as a segmentation."""
+    return [f"labels/{stem}{suffix}.seg.nrrd" for suffix in ("", ".nii", ".nii.gz")]
 
 
 class ResultFolder:
@@ -57,14 +62,15 @@ class ResultFolder:
         record = self.manifest.get(case)
         if record is None:
             return None
-        files = [name for name in record.files if (self.path / name).exists()]
+        saved_beside = self._saved_beside(record)
+        files = [name for name in record.files if (self.path / name).exists()] + saved_beside
         self._refuse_inputs(files)
         for name in self.manifest.summaries():
             self.remove_summary(name)
         folders = (self.path / "superseded" / str(number) for number in count(1))
         aside = next(folder for folder in folders if not any((folder / name).exists() for name in files))
         for name in files:
-            if keep:
+            if keep or name in saved_beside:
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(aside / name)
             else:
@@ -72,11 +78,14 @@ class ResultFolder:
             with suppress(OSError):
                 (self.path / name).parent.rmdir()
         self.manifest.forget(case)
-        return aside if keep and files else None
+        if decision := read_review(self.path).of(case):
+            self.notes.append(f"{case}: {self.path / REVIEW} says {decision}, but of results that are now replaced")
+        return aside if (keep and files) or saved_beside else None
 
-    def corrected(self, record: Record) -> list[str]:
-        """The case's files that have been changed since they were written."""
-        return [name for name, digest in record.files.items() if _digest(self.path / name) not in (None, digest)]
+    def corrected(self, record: Record) -> dict[str, str]:
+        """The digests of the case's files that have been changed since they were written, or saved beside them."""
+        digests = {name: _digest(self.path / name) for name in (*record.files, *self._saved_beside(record))}
+        return {name: digest for name, digest in digests.items() if digest and digest != record.files.get(name)}
 
     def is_complete(self, record: Record, formats: Collection[str]) -> bool:
         return set(formats) <= set(record.formats) and all((self.path / name).exists() for name in record.files)
@@ -96,17 +105,25 @@ class ResultFolder:
                 )
 
     def add(self, record: Record, rendered: Rendered, described: Described | None = None) -> None:
-        """Write a case. Of files that it has already from this model and scan, only `overwrite` replaces any."""
+        """Write a case. The files that it has already are replaced only by `overwrite`, or if the corrections that
+        they follow have changed and they are not themselves the user's.
+        """
         earlier = self.manifest.get(record.case) or record
         self.refuse_strangers(rendered.files, earlier.files)
-        due = {name: data for name, data in rendered.files.items() if self.overwrite or not (self.path / name).exists()}
-        digests = {name: hashlib.sha256(data).hexdigest() for name, data in due.items()}
-        for name in due:  # or a run that is killed here would leave old files under the new entries
+        there = {name for name in earlier.files if (self.path / name).exists()}
+        stale = there - self.corrected(earlier).keys() if record.corrections != earlier.corrections else set()
+        digests = {name: hashlib.sha256(data).hexdigest() for name, data in rendered.files.items()}
+        stale = {name for name in stale if digests.get(name) != earlier.files[name]}
+        due = {name: data for name, data in rendered.files.items() if self.overwrite or name not in there - stale}
+        if self._saved_beside(earlier):  # a second file in labels/ would spoil the folder as training data
+            due = {name: data for name, data in due.items() if name in there or not name.startswith("labels/")}
+        self._refuse_inputs(stale)
+        for name in {*due, *stale}:  # or a run that is killed here would leave old files under the new entries
             (self.path / name).unlink(missing_ok=True)
-        record = replace(record, formats=sorted({*earlier.formats, *record.formats}), files=earlier.files | digests)
-        self.manifest.put(
-            record, rendered.tables | ({PANEL: json.dumps(described.panel).encode()} if described else {})
-        )
+        files = {name: earlier.files[name] for name in sorted(there - stale)} | {name: digests[name] for name in due}
+        record = replace(record, formats=sorted({*earlier.formats, *record.formats}), files=files)
+        panel = {PANEL: json.dumps(described.panel).encode()} if described else {}
+        self.manifest.put(record, rendered.tables | panel)
         if described:
             due[described.panel["pictures"]] = described.pictures
         for name, data in due.items():
@@ -143,6 +160,9 @@ class ResultFolder:
         """Delete a file that sums up the cases, unless it is the user's own or has been changed."""
         if self._is_own_summary(name):
             (self.path / name).unlink()
+
+    def _saved_beside(self, record: Record) -> list[str]:
+        return [name for name in slicer_names(record.stem) if name not in record.files and (self.path / name).is_file()]
 
     def _is_own_summary(self, name: str) -> bool:
         return self.manifest.wrote(name, _digest(self.path / name) or "")

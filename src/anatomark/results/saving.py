@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anatomark.io.atomic import safe_name
+from anatomark.results.corrections import is_followed
 from anatomark.results.folder import open_results
 from anatomark.results.manifest import Record
 from anatomark.results.rendering import check_formats, render
@@ -30,9 +31,14 @@ def save_prediction(prediction: "Prediction", path: Path, case: str, formats: Co
             if not overwrite:
                 raise AnatomarkError(f"{path}: another scan there is called {case!r}; give `case` or `overwrite=True`")
             folder.withdraw(case, keep=False)
-        elif earlier and not overwrite:
-            folder.notes += [f"{path / name} has been corrected, and is kept" for name in folder.corrected(earlier)]
-        folder.add(Record(case, safe_name(case), prediction.model, rendered.scan, "", "", formats, {}), rendered)
+        elif earlier and overwrite and folder.corrected(earlier):
+            folder.withdraw(case, keep=False)
+        corrected = folder.corrected(earlier) if earlier and not overwrite else {}
+        folder.notes += [f"{path / name} has been corrected, and is kept" for name in corrected]
+        if any(map(is_followed, corrected)):
+            folder.notes.append(f"{case}: nothing was saved; run `anatomark predict` to make its files follow that")
+        else:
+            folder.add(Record(case, safe_name(case), prediction.model, rendered.scan, "", "", formats, {}), rendered)
         folder.write_tables({}, review)
     for note in folder.notes:
         warnings.warn(note, stacklevel=3)
