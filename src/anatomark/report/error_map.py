@@ -55,8 +55,9 @@ def error_map(measured: Sequence[tuple[Mesh, np.ndarray]]) -> ErrorMap:
     groups = sorted(templates.values(), key=len, reverse=True)
     means = [procrustes(np.array([mesh.vertices for mesh, _ in group]))[0] for group in groups]
     nearest = [np.arange(len(means[0])), *(_nearest_vertices(means[0], mean) for mean in means[1:])]
-    sums = [sum(errors for _, errors in group) for group in groups]
-    parts, shares = sum(own[order] * len(own) / len(order) for own, order in zip(sums, nearest, strict=True)).T
+    sums = [np.sum([errors for _, errors in group], axis=0) for group in groups]
+    carried = [own[order] * len(own) / len(order) for own, order in zip(sums, nearest, strict=True)]
+    parts, shares = np.sum(carried, axis=0).T
     errors = parts / np.where(shares > _LEAST_SHARE * shares.mean(), shares, np.nan)
     overall = np.mean([errors[:, 0].sum() for _, errors in measured])
     return ErrorMap(Mesh(means[0], groups[0][0][0].faces), errors, float(overall), len(measured))
