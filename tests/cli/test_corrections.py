@@ -135,6 +135,14 @@ def test_moved_removed_and_new_landmarks_flow_through(predict, out):
     assert [(row["corrected"], row["radius_mm"] == "") for row in table] == [("True", True), ("False", False)] * 2
 
 
+def test_measurements_follow_a_correction(predict, out, tmp_path):
+    (tmp_path / "measures.csv").write_text("name,kind,a,b\nspan,distance,apex,tip\n")
+    assert predict("--measure", tmp_path / "measures.csv").code == 0
+    tip = read_landmarks(out / POINTS)["tip"]
+    move(out / POINTS, lambda points: points[0].update(position=(tip + np.array([3, 4, 0])).tolist()))
+    assert predict().code == 0 and float(rows(out / "measurements.csv")[0]["span"]) == pytest.approx(5)
+
+
 def test_a_file_that_was_only_saved_again_corrects_nothing(predict, out):
     before = contents(out)
     move(out / POINTS, lambda points: None)

@@ -145,6 +145,7 @@ class ResultFolder:
         try:
             write(draft)
             if (digest := _digest(draft)) is None:
+                self.remove_summary(name)
                 return
             wanted = name
             while (self.path / name).exists() and not (self.overwrite or self._is_own_summary(name)):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from anatomark.geometry import Volume
+from anatomark.geometry import LabelMap, Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names, scratch_folder
-from anatomark.io.label_arrays import label_boxes
 from anatomark.io.labels import write_labels, write_rtstruct
 from anatomark.io.landmarks import table, write_landmarks
+from anatomark.io.masks import split_masks
 from anatomark.io.meshes import write_mesh
 from anatomark.io.scan_grids import remarks
 from anatomark.io.tables import write_table
@@ -166,9 +166,9 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
     )
 
 
-def _mean_intensities(image: Volume, labels: Volume) -> dict[int, float]:
-    """The mean of the scan's finite values under each label."""
-    inside = {label: image.array[box][labels.array[box] == label] for label, box in label_boxes(labels.array).items()}
+def _mean_intensities(image: Volume, labels: LabelMap) -> dict[int, float]:
+    """The mean of the scan's finite values under each whole mask."""
+    inside = {label: image.array[mask.box][mask.within(mask.box)] for label, mask in split_masks(labels).items()}
     finite = {label: values[np.isfinite(values)] for label, values in inside.items()}
     return {label: float(values.mean(dtype=float)) for label, values in finite.items() if len(values)}
 
