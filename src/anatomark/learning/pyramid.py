@@ -1,0 +1,122 @@
+"""A convolutional network that labels voxels from coarse to fine, with its backward pass.
+
+Each level reads the scan at its own resolution, adds what the level above has worked out, and labels its own voxels.
+In training a level's crop is the middle of the next coarser one's. So a step sees as far as a U-Net on a crop of 64
+times the voxels, and the coarse levels get as many examples as the finest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from anatomark.learning import dense, winograd
+from anatomark.learning.simd import padded
+from anatomark.runtime.registry import stored
+
+Weights = dict[str, np.ndarray]
+
+_NEVER = -1e4  # the logit of the lanes beyond the last class
+
+
+@dataclass(frozen=True)
+class LevelPlan:
+    """`blocks` residual convolutions of `width` channels, with 1 or 3 `taps` across slices.
+
+    A cell has `inputs` values and `voxels` voxels, and holds `children` cells of the next finer level.
+    """
+
+    inputs: int
+    width: int
+    blocks: int
+    taps: int
+    voxels: int
+    children: int
+
+
+@stored("pyramid-level")
+@dataclass(frozen=True, eq=False)
+class Level:
+    """Features are [slice, row, column, channel]. Every layer but the stem rectifies its input."""
+
+    weights: Weights
+
+    @classmethod
+    def initial(cls, plan: LevelPlan, finer_width: int, head: int, classes: int, rng: np.random.Generator) -> "Level":
+        """A voxel gets `head` features of its own before it is classified."""
+        layers = {
+            "stem": ((plan.inputs, plan.width), 2.0),
+            **{f"block {n}": ((3, 3, plan.taps, plan.width, plan.width), 0.25) for n in range(plan.blocks)},
+            "voxels": ((plan.width, plan.voxels * head), 1.0),
+            "classes": ((head, classes), 0.6),
+        }
+        if plan.children:
+            layers["children"] = ((plan.width, plan.children * finer_width), 0.1)
+        weights = {}
+        for name, (shape, gain) in layers.items():
+            weights[name] = rng.normal(0, gain / np.sqrt(prod(shape[:-1])), shape).astype(np.float32)
+            weights[f"{name} bias"] = np.zeros(shape[-1], np.float32)
+        return cls(weights)
+
+    def states(self, inputs: np.ndarray, inherited: np.ndarray | None, keep: bool = False) -> list[np.ndarray]:
+        """The features after the last block, and with `keep` first those before each block."""
+        states = [self.linear("stem", inputs)]
+        if inherited is not None:
+            states[0] += inherited
+        for name, matrices in self._components.items():
+            after = winograd.convolve(states[-1], matrices, self.weights[f"{name} bias"], states[-1])
+            states = [*states, after] if keep else [after]
+        return states
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """(voxels, classes filled up to whole vectors), with each cell's voxels together."""
+        return self.linear("classes", self.voxel_features(features))
+
+    def voxel_features(self, features: np.ndarray) -> np.ndarray:
+        return self.linear("voxels", features).reshape(-1, len(self.weights["classes"]))
+
+    def linear(self, name: str, features: np.ndarray) -> np.ndarray:
+        matrix, bias = padded(self.weights[name]), padded(self.weights[f"{name} bias"], _NEVER)
+        rows = np.ascontiguousarray(features).reshape(-1, len(matrix))
+        return dense.apply(rows, matrix, bias, name != "stem").reshape(*features.shape[:-1], -1)
+
+    def linear_backward(self, name: str, features: np.ndarray, gradient: np.ndarray, found: Weights) -> np.ndarray:
+        """The gradient at `features`. Those of the layer's weights go into `found`."""
+        inputs, outputs = self.weights[name].shape
+        rows = np.ascontiguousarray(features).reshape(-1, inputs)
+        through, of_matrix, of_bias = dense.backpropagate(
+            gradient.reshape(len(rows), -1), rows, padded(self.weights[name]), name != "stem"
+        )
+        found[name], found[f"{name} bias"] = of_matrix[:, :outputs], of_bias[:outputs]
+        return through.reshape(*features.shape[:-1], -1)
+
+    def blocks_backward(self, states: Sequence[np.ndarray], gradient: np.ndarray, found: Weights) -> np.ndarray:
+        """From the gradient at the last of the kept `states` to that at the first."""
+        for (name, adjoint), state in reversed(list(zip(self._adjoints.items(), states, strict=False))):
+            rows = gradient.reshape(-1, gradient.shape[-1])
+            found[f"{name} bias"] = np.ones(len(rows), np.float32) @ rows
+            gradient, found[name] = winograd.backpropagate(gradient, state, adjoint, gradient)
+        return gradient
+
+    @cached_property
+    def _components(self) -> Weights:
+        return {name: winograd.components(taps) for name, taps in self.weights.items() if taps.ndim == 5}
+
+    @cached_property
+    def _adjoints(self) -> Weights:
+        return {name: winograd.adjoint_components(taps) for name, taps in self.weights.items() if taps.ndim == 5}
+
+
+def fold(array: np.ndarray, by: Sequence[int]) -> np.ndarray:
+    """[slice, row, column, channel] with each block of `by` cells made one cell, and its channels side by side."""
+    (a, b, c), (i, j, k) = by, np.floor_divide(array.shape[:3], by)
+    return np.ascontiguousarray(array.reshape(i, a, j, b, k, c, -1).transpose(0, 2, 4, 1, 3, 5, 6)).reshape(i, j, k, -1)
+
+
+def unfold(array: np.ndarray, by: Sequence[int]) -> np.ndarray:
+    """Undoes `fold`."""
+    (a, b, c), (i, j, k) = by, array.shape[:3]
+    split = array.reshape(i, j, k, a, b, c, -1).transpose(0, 3, 1, 4, 2, 5, 6)
+    return np.ascontiguousarray(split).reshape(i * a, j * b, k * c, -1)
