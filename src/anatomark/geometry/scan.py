@@ -1,5 +1,6 @@
 """A scan as the learned stages see it: normalised, and held at several resolutions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from anatomark.geometry import sampling
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.intensity import Intensity
-from anatomark.geometry.volume import Volume
+from anatomark.geometry.volume import Volume, channels_of
 from anatomark.runtime.compiled import kernel
 
 _SLAB_VOXELS = 2**21
@@ -21,10 +22,12 @@ class Scan:
     """Values from 0 to 1. Level n has voxels of about `voxel * 2**n` mm, or the input's where those are larger.
 
     The levels are bytes, so that hundreds of training scans fit in memory and patches fit in the CPU's cache.
+    They are of the first channel, and `further` holds any others.
     """
 
     levels: tuple[Volume, ...]
     voxel: float
+    further: tuple["Scan", ...] = ()
 
     @classmethod
     def from_volume(cls, volume: Volume, intensity: Intensity | None = None, voxel: float | None = None) -> "Scan":
@@ -34,6 +37,17 @@ class Scan:
         while max(levels[-1].grid.shape) > _SMALLEST_LEVEL:
             levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), (0, 255, np.linspace(0, 1, 256)), blur=0.2))
         return cls(tuple(levels), voxel)
+
+    @classmethod
+    def from_channels(cls, volume: Volume, intensities: Sequence[Intensity], voxel: float) -> "Scan":
+        """With one of `intensities` for each channel of `volume`."""
+        pairs = zip(channels_of(volume), intensities, strict=True)
+        first, *further = (cls.from_volume(channel, intensity, voxel) for channel, intensity in pairs)
+        return cls(first.levels, voxel, tuple(further))
+
+    @property
+    def channels(self) -> tuple["Scan", ...]:
+        return (self, *self.further)
 
     @property
     def grid(self) -> Grid:

@@ -1,4 +1,4 @@
-"""The labeller interface: from a scan and a starting mesh of each structure to masks and final meshes."""
+"""The labeller interface: from a scan and a rough idea of where its anatomy lies to masks and final meshes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,14 +6,25 @@ from typing import Protocol
 
 import numpy as np
 
-from anatomark.geometry import Grid, Mesh, Scan, Volume
+from anatomark.geometry import Grid, LabelMap, Mesh, Scan, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """What the landmark stages found. The columns of `rotation` are the anatomy's axes, and `points` (n, 3) are all
+    landmarks and anchors. `meshes` are the mean shapes on their anchors, for the structures in view that have enough.
+    """
+
+    rotation: np.ndarray
+    points: np.ndarray
+    meshes: dict[int, Mesh]
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
     """One structure as a labeller found it.
 
-    `mesh` has the vertices of its start. `confidence`, from 0 to 1, should rise with the Dice; calibration gives it a
+    `mesh` is its final surface. `confidence`, from 0 to 1, should rise with the Dice; calibration gives it a
     scale. `evidence` is what the labeller paints the mask from, such as each voxel's chance, on a grid of its own that
     holds the whole mask. It is None where the mesh alone is painted.
     """
@@ -31,8 +42,8 @@ class Segment:
 class Labeller(Protocol):
     """Labels all structures at once. Everything is keyed by label value."""
 
-    def label(self, scan: Scan, rotation: np.ndarray, starts: Mapping[int, Mesh]) -> dict[int, Segment]:
-        """The structures that it finds, among those in `starts`. The columns of `rotation` are the anatomy's axes."""
+    def label(self, scan: Scan, start: Start) -> dict[int, Segment]:
+        """The structures that it finds."""
 
-    def paint(self, segments: Mapping[int, Segment], grid: Grid) -> np.ndarray:
-        """The label array of `segments` on the input's `grid`. Those judged not to be there have been left out."""
+    def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
+        """The labels of `segments` on the input's `grid`. Those judged not to be there have been left out."""

@@ -14,6 +14,8 @@ from anatomark.runtime.registry import stored
 _COVERAGE = 0.9
 # A few scans say little about one landmark's radius, so those of all landmarks count as this many more.
 _POOLED_SCANS = 8
+# A quality is doubtful this far below the usual one, or by this share of the usual shortfall if that is more.
+_LEAST_DROP, _DROP = 0.02, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +49,25 @@ class QualityScale:
     most_per_confidence: float = 1.5  # no scale makes a structure good that the labeller itself mostly doubts
 
     @classmethod
-    def fit(cls, confidences: np.ndarray, dice: np.ndarray) -> "QualityScale":
-        if not len(dice):
-            return cls()
-        middle = float(np.median(dice))
-        return cls(float(np.median(confidences)), middle, middle - max(0.01, 0.1 * (1 - middle)))
+    def fit_all(cls, pairs: Sequence[np.ndarray]) -> tuple["QualityScale", ...]:
+        """One for each structure, from its left-out scans' (n, 2) confidences and Dice.
+
+        A few scans say little about how one structure's shortfalls compare, so all structures' count too.
+        """
+        shortfalls = [np.maximum(1 - own, 1e-3) for own in pairs]
+        sums = np.concatenate([np.full((1, 2), 1e-6), *shortfalls]).sum(axis=0)
+        scales = []
+        for own in shortfalls:
+            if not len(own):
+                scales.append(cls())
+                continue
+            ratio = (len(own) * own[:, 1].sum() / own[:, 0].sum() + _POOLED_SCANS * sums[1] / sums[0]) / (
+                len(own) + _POOLED_SCANS
+            )
+            usual = float(np.median(own[:, 0]))
+            dice = max(1 - ratio * usual, 0.05)
+            scales.append(cls(1 - usual, dice, dice - max(_LEAST_DROP, _DROP * (1 - dice))))
+        return tuple(scales)
 
     def __call__(self, confidence: float) -> float:
         shortfall = (1 - self.usual_dice) * (1 - confidence) / max(1 - self.usual_confidence, 1e-3)
@@ -67,6 +83,13 @@ class Gates:
     in_view: float = 0.5  # for a landmark: it is likelier to lie in the scan than not
     chance_if_optional: float = 0.05  # of being right, for a landmark that some training scan lacks
     share_of_usual_dice: float = 0.75  # a structure's quality; a fit to nothing scores far lower
+    # Of their usual confidence, at which masks show that the anatomy is there, whatever the landmarks say. A shape fit
+    # finds its shape anywhere, and has none.
+    vouching_share: float | None = None
+
+
+# The network leaves out what it does not see, so a poor mask is a hard case, and better flagged than dropped.
+NETWORK_GATES = Gates(share_of_usual_dice=0.3, vouching_share=0.9)
 
 
 @stored("calibration")
@@ -103,12 +126,7 @@ class Calibration:
             ratios = np.ma.log((errors + 1e-9) / raw)
             own = np.exp((ratios - ratios.mean()).sum(axis=0).filled(0) / (known.sum(axis=0) + _POOLED_SCANS))
             factors = own * np.quantile((errors / (raw * own)).compressed(), _COVERAGE)
-        qualities = []
-        for label in labels:
-            pairs = np.array(
-                [(t.confidences[label], t.dice[label]) for t in trials if label in t.confidences and label in t.dice]
-            )
-            qualities.append(QualityScale.fit(*pairs.reshape(-1, 2).T))
+        pairs = [[(t.confidences[label], t.dice[label]) for t in trials if label in t.confidences] for label in labels]
         return cls(
             float(np.median([_evidence(trial.placement) for trial in trials])),
             factors,
@@ -116,7 +134,7 @@ class Calibration:
             np.ma.median(np.ma.masked_array(raw * factors, ~known), axis=0).filled(np.inf),
             PlattScaling.adjust(_log_odds(likeness[known]), (errors.data < reaches)[known]),
             may_be_absent,
-            tuple(qualities),
+            QualityScale.fit_all([np.reshape(own, (-1, 2)) for own in pairs]),
         )
 
     @classmethod
@@ -131,6 +149,14 @@ class Calibration:
             return 0.0
         share = _evidence(placement) / max(self.usual_evidence, 1e-9)
         return float(expit(4 * (share - self.foreign_evidence) / (self.ordinary_evidence - self.foreign_evidence)))
+
+    def vouching(self, found: Sequence[tuple[QualityScale, float, float]]) -> float:
+        """As `recognition`, but from the scale, confidence and volume of each structure that was found."""
+        if self.gates.vouching_share is None or not found:
+            return 0.0
+        shares, volumes = np.transpose([(own / scale.usual_confidence, volume + 1e-9) for scale, own, volume in found])
+        margin = np.average(shares, weights=volumes) - self.gates.vouching_share
+        return float(expit(5 * margin / (1 - self.gates.vouching_share)))
 
     def least_quality(self, scale: QualityScale) -> float:
         """Below this, the structure with that `scale` is not found."""

@@ -6,7 +6,8 @@ Importing them, and the labellers, also registers the parts that a model file ma
 from collections.abc import Mapping
 from typing import TypeVar
 
-import anatomark.labelling.fitted.labeller  # noqa: F401
+import anatomark.labelling.fitted.labeller
+import anatomark.labelling.network.labeller  # noqa: F401
 from anatomark.landmarks.baseline import train_baseline
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.ensemble import train_ensemble

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anatomark.geometry import Mesh, Scan
-from anatomark.labelling.labeller import Labeller, Segment
+from anatomark.geometry import Scan
+from anatomark.labelling.labeller import Labeller, Segment, Start
 from anatomark.landmarks.placing import LandmarkModel, Placement
 from anatomark.model.calibration import Calibration
 from anatomark.runtime.registry import stored
@@ -56,28 +56,29 @@ class Pipeline:
     labeller: Labeller
     tips: tuple[Tip, ...]
 
-    def run(self, scan: Scan, calibration: Calibration) -> Verdict:
-        """Place the landmarks, start each structure from its anchors, label them all, and judge."""
-        placement = self.landmarks.place(scan)
-        recognised = calibration.recognition(scan, placement) >= calibration.gates.recognition
-        starts = self.starts(scan, placement) if recognised else {}
-        segments = self.labeller.label(scan, placement.rotation, starts) if starts else {}
+    def run(self, scan: Scan, calibration: Calibration, labels: bool = True) -> Verdict:
+        """Place the landmarks, label the structures unless `labels` is false, and judge."""
+        placement, gates = self.landmarks.place(scan), calibration.gates
+        recognised = calibration.recognition(scan, placement) >= gates.recognition
+        tried = labels and self.labels and (recognised or gates.vouching_share is not None)
+        segments = self.labeller.label(scan, self.start(scan, placement)) if tried else {}
         return self.judge(scan, Findings(placement, segments), calibration)
 
-    def starts(self, scan: Scan, placement: Placement) -> dict[int, Mesh]:
-        """The mean shape on its anchors, for each structure that is in view, by label."""
+    def start(self, scan: Scan, placement: Placement) -> Start:
         first, meshes = len(placement.positions) - sum(len(model.anchors) for model in self.structures), {}
         for label, model in zip(self.labels, self.structures, strict=True):
             mesh = model.start(placement.positions[first : first + len(model.anchors)], placement.rotation)
             first += len(model.anchors)
-            if scan.grid.contains(mesh.vertices).mean() > model.least_share_in_view:
+            if mesh and scan.grid.contains(mesh.vertices).mean() > model.least_share_in_view:
                 meshes[label] = mesh
-        return meshes
+        return Start(placement.rotation, placement.positions, meshes)
 
     def judge(self, scan: Scan, findings: Findings, calibration: Calibration) -> Verdict:
         """Put the raw measures of doubt on their scales, and drop what does not pass the calibration's gates."""
         gates, scales = calibration.gates, dict(zip(self.labels, calibration.qualities, strict=True))
-        recognition = calibration.recognition(scan, findings.placement)
+        of_landmarks = calibration.recognition(scan, findings.placement)
+        found = [(scales[label], own.confidence, abs(own.mesh.volume)) for label, own in findings.segments.items()]
+        recognition = max(of_landmarks, calibration.vouching(found))
         recognised = recognition >= gates.recognition
         qualities = {label: recognition * scales[label](own.confidence) for label, own in findings.segments.items()}
         segments = {
@@ -88,8 +89,8 @@ class Pipeline:
         placement = self._with_tips(findings.placement, segments)
         in_view, right, radii = calibration.landmarks(placement, scan.grid)
         plausible = (right >= gates.chance_if_optional) | ~calibration.may_be_absent
-        present = recognised & (in_view >= gates.in_view) & plausible
-        probabilities, radii = recognition * in_view * right, np.where(present, radii, np.nan)
+        present = (of_landmarks >= gates.recognition) & (in_view >= gates.in_view) & plausible
+        probabilities, radii = of_landmarks * in_view * right, np.where(present, radii, np.nan)
         return Verdict(findings, recognition, qualities, segments, placement, present, in_view, probabilities, radii)
 
     def _with_tips(self, placement: Placement, segments: Mapping[int, Segment]) -> Placement:

@@ -36,8 +36,11 @@ SCHEMA = {
         review=node("review-thresholds"),
         curves=(),
         channel_names=(),
+        further_intensities=(),
     ),
-    "not-found-gates": Part(recognition=0.5, in_view=0.5, chance_if_optional=0.05, share_of_usual_dice=0.75),
+    "not-found-gates": Part(
+        recognition=0.5, in_view=0.5, chance_if_optional=0.05, share_of_usual_dice=0.75, vouching_share=None
+    ),
     "pipeline": Part("landmarks labels structures labeller tips"),
     "quality-scale": Part("usual_confidence usual_dice doubtful", most_per_confidence=1.5),
     "review-thresholds": Part(familiar=0.95, probable=0.7, may_be_in_view=0.3, widest_radius=2.5),
@@ -162,6 +165,16 @@ SCHEMA = {
         vertices_per_step=800,
     ),
     "fit-labeller": Part("labels structures touching", fit=node("shape-fit-settings"), blend=node("blend-settings")),
+    "cell-reader": Part("lattice tones probes length frequencies least_deviation"),
+    "labelled-structure": Part("label form template place volume least_volume"),
+    "lattice": Part("axes steps folds box thick kept_degrees kept_ratio kept_slice_ratio"),
+    "network-labeller": Part("net members structures first_anchor offset fit settings"),
+    "network-labeller-settings": Part(
+        "say_of_the_start lost_below most_searched voxels_of_all_looks most_looks least_volume least_cut_volume "
+        "say_of_the_fit"
+    ),
+    "pyramid-level": Part("weights"),
+    "voxel-net": Part("reader levels"),
     "region-net": Part(
         "probe network",
         encoding=node("positional-encoding"),

@@ -1,6 +1,6 @@
 """A trained model: predicting with it, saving it and loading it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class Model:
     review: Review = Review()
     curves: tuple[Curve, ...] = ()  # of semilandmarks, by their indices into `landmark_names`
     channel_names: tuple[str, ...] = ()
+    further_intensities: tuple[Intensity, ...] = ()  # `intensity` is the first channel's
 
     @property
     def structures(self) -> dict[int, str]:
@@ -52,7 +53,9 @@ class Model:
 
     @property
     def shape_models(self) -> dict[str, ShapeModel]:
-        return {name: part.shape for name, part in zip(self.structure_names, self.pipeline.structures, strict=True)}
+        """By name, for the structures of fixed form."""
+        parts = zip(self.structure_names, self.pipeline.structures, strict=True)
+        return {name: part.shape for name, part in parts if part.shape}
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
@@ -81,7 +84,8 @@ class Model:
         """
         volume = as_scan(image, self.channel_names, series, spacing)
         with single_threaded():
-            verdict = self.pipeline.run(Scan.from_volume(volume, self.intensity, self.voxel), self.calibration)
+            scan = Scan.from_channels(volume, (self.intensity, *self.further_intensities), self.voxel)
+            verdict = self.pipeline.run(scan, self.calibration)
             labels, structures = self._structures(verdict, volume.grid)
         status = tuple(Status.PRESENT if there else Status.MISSING for there in verdict.present)
         return Prediction(
@@ -101,9 +105,11 @@ class Model:
     def _structures(self, verdict: Verdict, grid: Grid) -> tuple[LabelMap | None, dict[str, Structure]]:
         if not self.structures:
             return None, {}
-        labels = LabelMap(self.pipeline.labeller.paint(verdict.segments, grid), grid, names=self.structures)
+        labels = replace(self.pipeline.labeller.paint(verdict.segments, grid), names=self.structures)
         shapes = self.shape_models
-        return labels, {name: _measure(label, verdict, labels, shapes[name]) for label, name in self.structures.items()}
+        return labels, {
+            name: _measure(label, verdict, labels, shapes.get(name)) for label, name in self.structures.items()
+        }
 
 
 def load(path: str | Path) -> Model:
@@ -115,13 +121,16 @@ def load(path: str | Path) -> Model:
     return model
 
 
-def _measure(label: int, verdict: Verdict, labels: LabelMap, shape: ShapeModel) -> Structure:
+def _measure(label: int, verdict: Verdict, labels: LabelMap, shape: ShapeModel | None) -> Structure:
+    coefficients = np.full(len(shape.deviations) if shape else 0, np.nan)
     if (segment := verdict.segments.get(label)) is None:
-        return Structure(label, None, np.nan, False, np.nan, np.nan, np.full(len(shape.deviations), np.nan))
+        return Structure(label, None, np.nan, False, np.nan, np.nan, coefficients, shape is not None)
     mesh, grid = segment.mesh, labels.grid
-    volume = int(np.count_nonzero(labels.array[bounding_box(grid, segment.hull, 1)] == label)) * grid.voxel_volume
-    cut = bool(grid.depth(mesh.vertices).min() < 0)
-    return Structure(label, mesh, verdict.qualities[label], cut, volume, mesh.area, shape.coefficients(mesh))
+    box = bounding_box(grid, segment.hull, 1)
+    inside = labels.covered[label][box] if label in labels.covered else labels.array[box] == label
+    volume, cut = int(np.count_nonzero(inside)) * grid.voxel_volume, bool(grid.depth(mesh.vertices).min() < 0)
+    coefficients = shape.coefficients(mesh) if shape else coefficients
+    return Structure(label, mesh, verdict.qualities[label], cut, volume, mesh.area, coefficients, shape is not None)
 
 
 def _counted(kind: str, names: tuple[str, ...]) -> str:

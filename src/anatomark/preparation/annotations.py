@@ -34,6 +34,7 @@ class Annotations:
     rotations: list[np.ndarray]
     pose_varies: bool
     unposed: tuple[int, ...]
+    ignored: dict[int, Region]
 
 
 def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annotations:
@@ -70,6 +71,7 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
     contacts = Counter(pair for own in read for pair in own.contacts)
     # Two structures count as touching if they do in most of the cases that have both.
     touching = tuple(sorted((a, b) for (a, b), n in contacts.items() if 2 * n > len(regions[a].keys() & regions[b])))
+    ignored = {n: own.ignored for n, own in enumerate(read) if own.ignored}
     return Annotations(
-        voxel, extent, landmarks, missing, regions, forms, matches, touching, rotations, bool(turned), unposed
+        voxel, extent, landmarks, missing, regions, forms, matches, touching, rotations, bool(turned), unposed, ignored
     )

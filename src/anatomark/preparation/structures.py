@@ -20,6 +20,7 @@ class Structures:
     regions: dict[int, Region]
     meshes: dict[int, Mesh]
     contacts: set[tuple[int, int]]
+    ignored: Region | None  # the voxels of which the annotation says nothing
 
 
 def read_structures(case: Case, grid: Grid, names: dict[int, str], voxel: float) -> Structures:
@@ -48,4 +49,7 @@ def read_structures(case: Case, grid: Grid, names: dict[int, str], voxel: float)
             # A predicted mesh left beside a mask that has since been corrected must not override it.
             elif regions[label].dice(mesh) > _MESH_AGREES:
                 meshes[label] = mesh
-    return Structures(regions, meshes, contacts)
+    ignored = None
+    if labels is not None and labels.ignored is not None and labels.ignored.any():
+        ignored = Region.of(Volume(labels.ignored, grid), grid, voxel)
+    return Structures(regions, meshes, contacts, ignored)

@@ -8,6 +8,7 @@ import numpy as np
 from anatomark.geometry import Scan
 from anatomark.geometry.intensity import Intensity, Modality, guess_modality, survey
 from anatomark.geometry.transforms import farthest_points
+from anatomark.geometry.volume import channels_of
 from anatomark.io.dataset import Dataset
 from anatomark.landmarks.detector import LandmarkExample
 from anatomark.learning.context import Context
@@ -16,11 +17,11 @@ from anatomark.runtime.workers import Workers
 from anatomark.shapes.correspondence import Match
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.model import ShapeModel
-from anatomark.shapes.region import Region
 
 _SURVEYED_CASES = 24
 _USUALLY_SHOWN = 0.7  # an anchor is in view in at least this share of the cases that show the best-seen vertex
 _ANCHORS_IN_ALL, _FEWEST_ANCHORS, _MOST_ANCHORS = 36, 3, 6  # the last two for each structure; three fix its pose
+_ANCHORS_OF_AN_ANATOMY = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class TrainingSet:
     """
 
     context: Context
-    intensity: Intensity
+    intensities: tuple[Intensity, ...]  # one for each channel
     annotations: Annotations
     anchor_vertices: dict[int, np.ndarray]
     examples: dict[int, LandmarkExample]
@@ -48,11 +49,6 @@ class TrainingSet:
             for label, matches in self.annotations.matches.items()
         }
 
-    def regions(self, label: int) -> list[Region]:
-        """The masks that go with `surfaces[label]`."""
-        regions = self.annotations.regions[label]
-        return [regions[n] for n in self.examples if n in regions]
-
     def subset(self, cases: Sequence[int], effort: float) -> "TrainingSet":
         return replace(
             self, context=replace(self.context, effort=effort), examples={n: self.examples[n] for n in cases}
@@ -66,17 +62,22 @@ def prepare(
     vertices: int | None = None,
     seed: int = 0,
     workers: Workers | None = None,
+    anchors_each: bool = True,
 ) -> TrainingSet:
-    """Read every case, normalise its scan and put its structures in correspondence."""
+    """Read every case, normalise its scan and put its structures in correspondence.
+
+    Without `anchors_each`, only the largest structures get anchors: enough to find the anatomy, but not to fit shapes.
+    """
     workers = workers or Workers()
     annotations = annotate(dataset, vertices, workers)
-    intensity = _intensity(dataset, annotations, modality or dataset.modality, workers)
-    scans = workers.map(lambda case: Scan.from_volume(case.read_image(), intensity, annotations.voxel), dataset.cases)
-    count = max(_FEWEST_ANCHORS, min(_MOST_ANCHORS, _ANCHORS_IN_ALL // max(len(annotations.matches), 1)))
+    modalities = [modality or own for own in dataset.modalities]
+    intensities = tuple(_intensity(dataset, annotations, *channel, workers) for channel in enumerate(modalities))
+    scans = workers.map(lambda c: Scan.from_channels(c.read_image(), intensities, annotations.voxel), dataset.cases)
+    count, anchored = _anchor_plan(annotations, anchors_each)
     anchor_vertices, positions, missing = {}, [annotations.landmarks.copy()], [annotations.missing]
     positions[0][list(annotations.unposed)] = np.nan
-    for label, matches in annotations.matches.items():
-        anchor_vertices[label], points, outside = _anchors(matches, scans, count)
+    for label in anchored:
+        anchor_vertices[label], points, outside = _anchors(annotations.matches[label], scans, count)
         positions.append(points)
         missing.append(outside)
     if annotations.regions and not annotations.matches and not dataset.landmark_names:
@@ -86,7 +87,16 @@ def prepare(
     rows = zip(scans, np.hstack(positions), np.hstack(missing), annotations.rotations, groups.tolist(), strict=True)
     examples = dict(enumerate(LandmarkExample(*row) for row in rows))
     context = Context(annotations.voxel, annotations.extent, seed, workers=workers)
-    return TrainingSet(context, intensity, annotations, anchor_vertices, examples)
+    return TrainingSet(context, intensities, annotations, anchor_vertices, examples)
+
+
+def _anchor_plan(annotations: Annotations, each: bool) -> tuple[int, list[int]]:
+    """The number of anchors that a structure gets, and the labels of those that get any."""
+    labels = list(annotations.matches)
+    in_all, fewest = (_ANCHORS_IN_ALL, _FEWEST_ANCHORS) if each else (_ANCHORS_OF_AN_ANATOMY, 2)
+    count = int(np.clip(in_all // max(len(labels), 1), fewest, _MOST_ANCHORS))
+    by_size = sorted(labels, key=lambda label: -sum(region.volume for region in annotations.regions[label].values()))
+    return count, [label for label in labels if each or label in by_size[: in_all // count]]
 
 
 def _anchors(matches: dict[int, Match], scans: Sequence[Scan], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -114,10 +124,12 @@ def _centres(annotations: Annotations, cases: int) -> np.ndarray:
     return centres
 
 
-def _intensity(dataset: Dataset, annotations: Annotations, modality: Modality | None, workers: Workers) -> Intensity:
+def _intensity(
+    dataset: Dataset, annotations: Annotations, channel: int, modality: Modality | None, workers: Workers
+) -> Intensity:
     def values(n: int) -> tuple[np.ndarray, np.ndarray]:
         """Values from the whole scan, and from around its annotations."""
-        image, rng = dataset.cases[n].read_image(), np.random.default_rng(0)
+        image, rng = channels_of(dataset.cases[n].read_image())[channel], np.random.default_rng(0)
         clouds = [found[n].surface().cloud for found in annotations.regions.values() if n in found]
         places = [(cloud.thinned(4000).points, np.sqrt(cloud.area) / 25) for cloud in clouds]
         if len(points := annotations.landmarks[n][np.isfinite(annotations.landmarks[n, :, 0])]):

@@ -24,7 +24,8 @@ def write_training_report(training: Training, path: str | Path) -> None:
     annotations, examples = prepared.annotations, list(prepared.examples.values())
     names, landmarks = [case.name for case in dataset.cases], dataset.landmark_names
     shapes = {label: shape for label, name in model.structures.items() if (shape := model.shape_models.get(name))}
-    labeller = model.pipeline.labeller
+    labeller = getattr(model.pipeline.labeller, "fit", None)
+    labeller = labeller if isinstance(labeller, FitLabeller) else model.pipeline.labeller
     fits = zip(labeller.labels, labeller.structures, strict=True) if isinstance(labeller, FitLabeller) else ()
 
     # Workers of its own, as those of the training would go on reporting progress.

@@ -86,10 +86,10 @@ class Workers:
                 except BaseException:
                     failed.append(number)
                     raise
-            self._count(done=1)
+            self.count(done=1)
             return result
 
-        self._count(known=len(items))
+        self.count(known=len(items))
         with self._waiting():
             pool = ThreadPoolExecutor(self.jobs + _SPARE_THREADS)
             try:
@@ -114,7 +114,8 @@ class Workers:
         """The results of unlike tasks, run in parallel."""
         return self.map(lambda task: task(), tasks)
 
-    def _count(self, done: int = 0, known: int = 0) -> None:
+    def count(self, done: int = 0, known: int = 0) -> None:
+        """Tell `progress` of more tasks that are done, or known to come."""
         with self._counting:
             self._counts = [self._counts[0] + done, self._counts[1] + known]
             if self._progress:

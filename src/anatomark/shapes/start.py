@@ -15,15 +15,20 @@ _AXIS_TIPS = np.r_[np.eye(3), -np.eye(3)]
 @stored("structure-model")
 @dataclass(frozen=True, eq=False)
 class StructureModel:
-    """`anchors` are the numbers of the vertices of `shape` that are detected as landmarks."""
+    """`anchors` number the vertices of `shape` that are detected as landmarks. A formless structure has no shape."""
 
-    shape: ShapeModel
+    shape: ShapeModel | None
     anchors: np.ndarray
     usual_pose_weight: float = 0.3  # in anchors, at each end of each axis: one wrong anchor must not turn the shape
     least_share_in_view: float = 0.08  # of the start's vertices, for the structure to be labelled at all
 
-    def start(self, anchors: np.ndarray, rotation: np.ndarray) -> Mesh:
-        """The mean shape laid on the detected `anchors`, and drawn a little towards its usual size and `rotation`."""
+    def start(self, anchors: np.ndarray, rotation: np.ndarray) -> Mesh | None:
+        """The mean shape laid on the detected `anchors`, and drawn a little towards its usual size and `rotation`.
+
+        None if they are too few to fix its pose.
+        """
+        if self.shape is None or len(self.anchors) < 3:
+            return None
         mean = self.shape.mean
         own = mean.vertices[self.anchors]
         tips = _AXIS_TIPS * own.std() * np.sqrt(3)

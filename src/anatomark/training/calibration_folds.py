@@ -6,12 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anatomark.check.dataset import FEWEST_EXAMPLES
+from anatomark.geometry import Volume
+from anatomark.geometry.overlap import dice
 from anatomark.io.dataset import Dataset
-from anatomark.model.calibration import Calibration, Trial
+from anatomark.labelling.network.labeller import NetworkLabeller
+from anatomark.model.calibration import NETWORK_GATES, Calibration, Trial
 from anatomark.model.pipeline import Findings, Pipeline, Verdict
 from anatomark.preparation import TrainingSet
+from anatomark.shapes.model import ShapeModel
 from anatomark.training.folds import folds
-from anatomark.training.stages import Methods, train_pipeline
+from anatomark.training.network import TrainedNetwork
+from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 _FOLDS = 3
 _EFFORT = 0.12  # of the model's, so that all folds together cost about a third of it
@@ -25,25 +30,39 @@ class Attempt:
     pipeline: Pipeline
     findings: Findings
     trial: Trial
+    unseen: bool
 
 
-def attempt_left_out(dataset: Dataset, prepared: TrainingSet, methods: Methods) -> list[Attempt]:
-    """Train each fold and run it on its left-out cases. The attempts are in the order of the cases."""
+def attempt_left_out(
+    dataset: Dataset,
+    prepared: TrainingSet,
+    shapes: dict[int, ShapeModel],
+    methods: Methods,
+    network: TrainedNetwork | None,
+) -> list[Attempt]:
+    """Train each fold and run it on its left-out cases. The attempts are in the order of the cases.
+
+    The `network` is too dear to train for each fold. Its interim state serves all, and is scored on its held cases.
+    """
     context, named = prepared.context, len(dataset.landmark_names)
-    ungated = Calibration.ungated(named, len(prepared.anchor_vertices))
+    ungated = Calibration.ungated(named, len(prepared.annotations.regions))
 
-    def fold(left_out: Sequence[int]) -> list[Attempt]:
-        kept = prepared.subset(_cases_to_keep(prepared, left_out), context.effort * _EFFORT)
-        pipeline = train_pipeline(kept, named, methods)
+    def fold(part: Sequence[int]) -> list[Attempt]:
+        kept = prepared.subset(_cases_to_keep(prepared, part), context.effort * _EFFORT)
+        own_shapes = learn_shapes(kept) if methods.fits_shapes else shapes
+        pipeline = train_pipeline(kept, own_shapes, named, methods, network.interim if network else None)
 
         def attempt(case: int) -> Attempt:
-            verdict = pipeline.run(prepared.examples[case].scan, ungated)
+            scored = case in network.held if network else case not in kept.examples
+            verdict = pipeline.run(prepared.examples[case].scan, ungated, labels=scored or bool(pipeline.tips))
             # The evidence is large, and judging again does not need it.
             segments = {label: replace(segment, evidence=None) for label, segment in verdict.segments.items()}
-            findings = replace(verdict.findings, segments=segments)
-            return Attempt(pipeline, findings, _trial(prepared, case, verdict, _dice(prepared, case, verdict)))
+            dice = _dice(pipeline, prepared, case, verdict) if scored else {}
+            trial = _trial(prepared, case, verdict, dice, case not in kept.examples)
+            return Attempt(pipeline, replace(verdict.findings, segments=segments), trial, case not in kept.examples)
 
-        return context.workers.map(attempt, left_out[:: -(-len(left_out) // _MOST_TRIALS_A_FOLD)])
+        tried = {*part[:: -(-len(part) // _MOST_TRIALS_A_FOLD)], *(network.held.intersection(part) if network else ())}
+        return context.workers.map(attempt, sorted(tried))
 
     parts = folds([case.group for case in dataset.cases], _FOLDS, context.seed)
     parts = parts if len(parts) > 1 else folds([case.name for case in dataset.cases], _FOLDS, context.seed)
@@ -57,27 +76,40 @@ def calibrate(
     reaches = np.array([net.reach for net in pipeline.landmarks.nets[:named]])
     may_be_absent = prepared.annotations.missing.sum(axis=0) > 0
     calibration = Calibration.fit([each.trial for each in attempts], pipeline.labels, reaches / 2, may_be_absent)
+    if isinstance(pipeline.labeller, NetworkLabeller):
+        calibration = replace(calibration, gates=NETWORK_GATES)
 
     def judged(attempt: Attempt) -> Trial:
         case = attempt.trial.case
         verdict = attempt.pipeline.judge(prepared.examples[case].scan, attempt.findings, calibration)
-        return _trial(prepared, case, verdict, attempt.trial.dice)
+        return _trial(prepared, case, verdict, attempt.trial.dice, attempt.unseen)
 
     return calibration, tuple(map(judged, attempts))
 
 
-def _dice(prepared: TrainingSet, case: int, verdict: Verdict) -> dict[int, float]:
-    """For each structure that the case has."""
-    return {
-        label: regions[case].dice(verdict.segments[label].mesh) if label in verdict.segments else 0.0
-        for label, regions in prepared.annotations.regions.items()
-        if case in regions
-    }
+def _dice(pipeline: Pipeline, prepared: TrainingSet, case: int, verdict: Verdict) -> dict[int, float]:
+    """For each structure that the case has: between the user's own voxels and all that are labelled in the scan."""
+    annotations, scores = prepared.annotations, {}
+    regions = {label: found[case] for label, found in annotations.regions.items() if case in found}
+    if not regions:
+        return {}
+    painted = pipeline.labeller.paint(verdict.segments, next(iter(regions.values())).view)
+    for label, region in regions.items():
+        mask = Volume(painted.mask(label), region.view).canonical()
+        if case in annotations.ignored:
+            mask.array[annotations.ignored[case].drawn.array] = False
+        first = np.rint(mask.grid.to_index(region.grid.to_world(np.zeros(3)))).astype(int)
+        drawn = np.zeros_like(mask.array)
+        drawn[tuple(map(slice, first, first + region.grid.shape))] = region.drawn.array
+        scores[label] = dice(mask.array, drawn)
+    return scores
 
 
-def _trial(prepared: TrainingSet, case: int, verdict: Verdict, dice: dict[int, float]) -> Trial:
-    named, found = len(verdict.present), verdict.segments
+def _trial(prepared: TrainingSet, case: int, verdict: Verdict, dice: dict[int, float], unseen: bool) -> Trial:
+    """Landmarks count only if the case is `unseen`: it may have been put back for the sake of a rare one."""
+    named, found = len(verdict.present), {label: own for label, own in verdict.segments.items() if label in dice}
     errors = np.linalg.norm(verdict.placement.positions - prepared.examples[case].positions, axis=1)[:named]
+    errors = errors if unseen else np.full(named, np.nan)
     return Trial(
         case,
         verdict.placement,

@@ -47,6 +47,12 @@ def check_counts(dataset: Dataset, prepared: TrainingSet) -> None:
         )
 
 
+def check_forms(dataset: Dataset, annotations: Annotations) -> None:
+    """For a shape fit that no network follows."""
+    if formless := [dataset.structures[label] for label, form in annotations.forms.items() if not form.fixed]:
+        raise AnatomarkError(f"{formless[0]!r} has no fixed form, so no shape can be fitted to it; give --refine")
+
+
 def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[str]:
     """One line for each case whose pose is unknown, structure with no fixed form, and mesh that misses its mask."""
     lines = [

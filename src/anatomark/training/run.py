@@ -19,8 +19,9 @@ from anatomark.preparation import TrainingSet, prepare
 from anatomark.runtime.workers import Remote, Workers
 from anatomark.shapes.cost import CostTrainer
 from anatomark.training.calibration_folds import attempt_left_out, calibrate
-from anatomark.training.checks import check_counts, check_options, check_size, correspondence_warnings
-from anatomark.training.stages import Methods, train_pipeline
+from anatomark.training.checks import check_counts, check_forms, check_options, check_size, correspondence_warnings
+from anatomark.training.network import train_network
+from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 # Called with the stage's name, and the number of its tasks that are done and that are known so far.
 Progress = Callable[[str, int, int], None]
@@ -83,12 +84,25 @@ def run_training(
         raise_first_error(problems)
         data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing)
     check_size(data)
-    prepared = prepare(data, modality=modality, vertices=vertices, seed=seed, workers=workers("Preparing"))
+    prepared = prepare(
+        data,
+        modality=modality,
+        vertices=vertices,
+        seed=seed,
+        workers=workers("Preparing"),
+        anchors_each=methods.fits_shapes,
+    )
     prepared = replace(prepared, context=replace(prepared.context, effort=effort, workers=workers("Training")))
     check_counts(data, prepared)
-    named = len(data.landmark_names)
+    named, shapes, network = len(data.landmark_names), learn_shapes(prepared), None
+    if not methods.uses_network:
+        check_forms(data, prepared.annotations)
+    elif prepared.annotations.regions:
+        labelling = replace(prepared, context=replace(prepared.context, workers=workers("Training the labeller")))
+        network = train_network(labelling, shapes, named, [case.drawn or () for case in data.cases])
     pipeline, attempts = prepared.context.workers.together(
-        lambda: train_pipeline(prepared, named, methods), lambda: attempt_left_out(data, prepared, methods)
+        lambda: train_pipeline(prepared, shapes, named, methods, network.final if network else None),
+        lambda: attempt_left_out(data, prepared, shapes, methods, network),
     )
     calibration, trials = calibrate(pipeline, prepared, named, attempts)
     settings = {
@@ -100,7 +114,7 @@ def run_training(
     }
     names = tuple(data.structures[label] for label in pipeline.labels)
     model = Model(
-        prepared.intensity,
+        prepared.intensities[0],
         prepared.context.voxel,
         data.landmark_names,
         names,
@@ -109,6 +123,7 @@ def run_training(
         settings,
         curves=data.curves,
         channel_names=data.channel_names,
+        further_intensities=prepared.intensities[1:],
     )
     return Training(
         model, data, prepared, trials, (*map(str, problems), *correspondence_warnings(data, prepared.annotations))

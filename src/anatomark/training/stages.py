@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from anatomark.labelling.fitted.labeller import FitLabeller, StructureFit, train_structure_fit
+import numpy as np
+
+from anatomark.labelling.fitted.labeller import FitLabeller, StructureFit
 from anatomark.labelling.labeller import Labeller
+from anatomark.labelling.network.labeller import NetworkLabeller
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.placing import train_landmarks
 from anatomark.model.pipeline import Pipeline
@@ -13,6 +16,8 @@ from anatomark.shapes.cost import CostTrainer
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.start import StructureModel
 from anatomark.shapes.tips import find_tips
+
+_EFFORT_TO_FIND = 0.5  # where anchors only point the network to the anatomy, which it then centres on itself
 
 
 @dataclass(frozen=True)
@@ -28,38 +33,50 @@ class Methods:
         return self.refine is not False
 
     @property
-    def refines_surfaces(self) -> bool:
+    def uses_network(self) -> bool:
         return self.cost is train_learned if self.refine is None else self.refine
 
+    @property
+    def fits_shapes(self) -> bool:
+        """The default cost's fit adds nothing to the network, so it runs only alone."""
+        return self.cost is not train_learned or not self.uses_network
 
-def train_pipeline(cases: TrainingSet, named: int, methods: Methods) -> Pipeline:
+
+def learn_shapes(cases: TrainingSet) -> dict[int, ShapeModel]:
+    """By label, for the structures of fixed form."""
+    surfaces = cases.surfaces
+
+    def learn(label: int) -> ShapeModel:
+        return ShapeModel.learn([e.mesh for e in surfaces[label]], [e.rotation for e in surfaces[label]])
+
+    return dict(zip(surfaces, cases.context.workers.map(learn, surfaces), strict=True))
+
+
+def train_pipeline(
+    cases: TrainingSet, shapes: dict[int, ShapeModel], named: int, methods: Methods, network: NetworkLabeller | None
+) -> Pipeline:
     """The first `named` landmarks of `cases` are the user's, and the rest are the structures' anchors."""
     context, examples, pose_varies = cases.context, list(cases.examples.values()), cases.annotations.pose_varies
-    labels = tuple(cases.anchor_vertices)
-
-    def learn_shape(label: int) -> ShapeModel:
-        return ShapeModel.learn([e.mesh for e in cases.surfaces[label]], [e.rotation for e in cases.surfaces[label]])
-
-    shapes = dict(zip(labels, context.workers.map(learn_shape, labels), strict=True))
-    labeller, landmarks = context.workers.together(
-        lambda: _train_labeller(cases, shapes, methods),
-        lambda: train_landmarks(examples, named, pose_varies, context, methods.detector, methods.refines_landmarks),
+    labels, finding = tuple(cases.annotations.regions), context
+    if not (named or pose_varies or methods.fits_shapes):
+        finding = replace(context, effort=context.effort * _EFFORT_TO_FIND)
+    fit, landmarks = context.workers.together(
+        lambda: _train_fit(cases, shapes, methods.cost) if methods.fits_shapes or not network else None,
+        lambda: train_landmarks(examples, named, pose_varies, finding, methods.detector, methods.refines_landmarks),
     )
-    structures = tuple(StructureModel(shapes[label], cases.anchor_vertices[label]) for label in labels)
+    no_anchors = np.zeros(0, int)
+    structures = tuple(StructureModel(shapes.get(n), cases.anchor_vertices.get(n, no_anchors)) for n in labels)
     meshes = {
         label: {n: match.mesh for n, match in found.items()} for label, found in cases.annotations.matches.items()
     }
     tips = find_tips(cases.examples, meshes, landmarks.locator.spatial.scatter[:named].tolist(), context.voxel)
+    labeller: Labeller = replace(network, fit=fit) if network else fit
     return Pipeline(landmarks, labels, structures, labeller, tips if landmarks.refines else ())
 
 
-def _train_labeller(cases: TrainingSet, shapes: dict[int, ShapeModel], methods: Methods) -> Labeller:
-    context, labels = cases.context, tuple(shapes)
+def _train_fit(cases: TrainingSet, shapes: dict[int, ShapeModel], cost: CostTrainer) -> FitLabeller:
+    context, labels, surfaces = cases.context, tuple(shapes), cases.surfaces
     # Structures share one budget, which grows slowly with their number, but each keeps a fifth of a full one.
     shared = replace(context, effort=context.effort * max(len(labels) ** -0.7, 0.2) if labels else 0)
-
-    def train(label: int) -> StructureFit:
-        examples, regions = cases.surfaces[label], cases.regions(label)
-        return train_structure_fit(examples, regions, shapes[label], shared, methods.cost, methods.refines_surfaces)
-
-    return FitLabeller(labels, tuple(context.workers.map(train, labels)), cases.annotations.touching)
+    fits = context.workers.map(lambda label: StructureFit(shapes[label], tuple(cost(surfaces[label], shared))), labels)
+    return FitLabeller(labels, tuple(fits), cases.annotations.touching)

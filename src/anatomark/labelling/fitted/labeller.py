@@ -6,21 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from anatomark.geometry import Grid, Mesh, Scan, Volume
+from anatomark.geometry import Grid, LabelMap, Mesh, Scan, Volume
 from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import paint, rasterise
 from anatomark.geometry.sampling import resample
-from anatomark.labelling.fitted.region_net import RegionNet, train_region
-from anatomark.labelling.fitted.whole_net import WholeNet, train_whole
-from anatomark.labelling.labeller import Segment
-from anatomark.learning.context import Context
+from anatomark.labelling.fitted.region_net import RegionNet
+from anatomark.labelling.fitted.whole_net import WholeNet
+from anatomark.labelling.labeller import Segment, Start
 from anatomark.runtime.registry import stored
-from anatomark.shapes.boundary_net import surface_step
-from anatomark.shapes.cost import BoundaryCost, CostTrainer, SurfaceExample
+from anatomark.shapes.cost import BoundaryCost
 from anatomark.shapes.fitting import FitSettings, fit_shape
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.outline import Outline, drawn_onto, solid
-from anatomark.shapes.region import Region
 
 
 @stored("blend-settings")
@@ -46,12 +43,12 @@ class BlendSettings:
 @stored("structure-fit")
 @dataclass(frozen=True, eq=False)
 class StructureFit:
-    """`region` labels the voxels around the fit, if it is refined, and `whole` adds its opinion on a small one."""
+    """In models of format 1, `region` labels the voxels around the fit, and `whole` adds its opinion."""
 
     shape: ShapeModel
     costs: tuple[BoundaryCost, ...]
-    region: RegionNet | None
-    whole: WholeNet | None
+    region: RegionNet | None = None
+    whole: WholeNet | None = None
 
 
 @stored("fit-labeller")
@@ -67,14 +64,14 @@ class FitLabeller:
     fit: FitSettings = FitSettings()
     blend: BlendSettings = BlendSettings()
 
-    def label(self, scan: Scan, rotation: np.ndarray, starts: Mapping[int, Mesh]) -> dict[int, Segment]:
-        parts = dict(zip(self.labels, self.structures, strict=True))
-        segments, chances, unsettled = {}, {}, dict(starts)
+    def label(self, scan: Scan, start: Start) -> dict[int, Segment]:
+        parts, rotation = dict(zip(self.labels, self.structures, strict=True)), start.rotation
+        segments, chances, unsettled = {}, {}, dict(start.meshes)
         for _ in range(self.blend.rounds):
             fitted = {}
-            for label, start in unsettled.items():
+            for label, begun in unsettled.items():
                 part = parts[label]
-                mesh = fit_shape(scan, start, rotation, part.shape, part.costs, self.fit)
+                mesh = fit_shape(scan, begun, rotation, part.shape, part.costs, self.fit)
                 if part.region is None:
                     segments[label] = Segment(mesh, _settledness(scan, mesh, rotation, part.costs[-1]))
                 else:
@@ -95,8 +92,8 @@ class FitLabeller:
                     unsettled[label] = drawn
         return segments
 
-    def paint(self, segments: Mapping[int, Segment], grid: Grid) -> np.ndarray:
-        return paint({label: segment.mesh for label, segment in segments.items()}, grid, self.touching)
+    def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
+        return LabelMap(paint({label: own.mesh for label, own in segments.items()}, grid, self.touching), grid)
 
     def _chances(
         self, scan: Scan, mesh: Mesh, rotation: np.ndarray, region: RegionNet, whole: WholeNet | None
@@ -136,23 +133,6 @@ class FitLabeller:
     def _stiffnesses(self, vertices: int) -> np.ndarray:
         steps = int(np.clip(vertices / self.blend.vertices_per_step, 2, 10))
         return np.geomspace(vertices / self.blend.vertices_per_stiffness, self.blend.last_stiffness, steps)
-
-
-def train_structure_fit(
-    examples: Sequence[SurfaceExample],
-    regions: Sequence[Region],
-    shape: ShapeModel,
-    context: Context,
-    cost: CostTrainer,
-    refines: bool,
-) -> StructureFit:
-    step = float(np.median([surface_step(e.mesh, context.voxel) for e in examples]))
-    whole, region, costs = context.workers.together(
-        lambda: train_whole(examples, regions, step, context) if refines else None,
-        lambda: train_region(examples, regions, step, context) if refines else None,
-        lambda: cost(examples, context),
-    )
-    return StructureFit(shape, tuple(costs), region, whole)
 
 
 def _settledness(scan: Scan, mesh: Mesh, rotation: np.ndarray, cost: BoundaryCost) -> float:

@@ -3,7 +3,6 @@
 It is told where the structure lies but not the fitted shape, so its errors differ from the fit's.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,19 +10,14 @@ from scipy.special import expit
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.raster import rasterise
-from anatomark.geometry.sampling import ball_pattern, box_pattern, sample
+from anatomark.geometry.sampling import box_pattern
 from anatomark.labelling.fitted.blocks import BLOCK, assemble
-from anatomark.learning.augmentation import Augmentation, supply_from
-from anatomark.learning.context import Context
-from anatomark.learning.network import Network, train_network
+from anatomark.learning.network import Network
 from anatomark.learning.probe import PositionalEncoding, Probe
 from anatomark.runtime.registry import stored
 from anatomark.shapes.boundary_net import Interior
-from anatomark.shapes.cost import SurfaceExample
-from anatomark.shapes.region import Region
 
 _PROBES_AT_ONCE = 2048
-_SAMPLES = (1_200_000, 2_600_000)  # for small and for large surfaces
 
 
 @stored("region-net")
@@ -78,46 +72,6 @@ class RegionNet:
         return assemble(
             lattice.cropped(part), inside[part], cells_probed - [s.start for s in part], np.concatenate(blocks)
         )
-
-
-def train_region(
-    examples: Sequence[SurfaceExample], regions: Sequence[Region], step: float, context: Context
-) -> RegionNet:
-    """`regions` are the masks of `examples`, and `step` is the finest between samples, in mm."""
-    rng = context.rng("region")
-    probe = Probe((ball_pattern(7), ball_pattern(5), ball_pattern(5)), (step, 2.5 * step, 6 * step))
-
-    def draw(case: tuple[SurfaceExample, Region, np.ndarray, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
-        example, region, edge, quartiles = case
-        augmentation, radius = Augmentation(rng, example.scan, 12 * step, crop=0.15), example.mesh.radius
-        spreads = rng.choice(
-            [1.5 * step, max(2.5 * step, 0.2 * radius), 0.6 * radius],
-            (2 * count, 1),
-            p=[0.5, 0.4, 0.1],
-        )
-        centres = rng.normal(rng.choice(edge, 2 * count), spreads)
-        centres = centres[np.argsort(augmentation.grid.depth(centres) < -step, kind="stable")[:count]]
-        frames = example.rotation @ augmentation.frames(count, 10, 0.1)
-        places = rng.normal((centres - example.mesh.vertices.mean(axis=0)) @ example.rotation / radius, 0.17)
-        features = probe.read(example.scan, centres, frames, PositionalEncoding()(places), quartiles, augmentation)
-        return features, sample(region.mask, centres, frames, augmentation.warped(BLOCK * step), gain=1 / 255)
-
-    edges = (region.outline() for region in regions)  # one at a time, as each holds a whole field
-    cases = [
-        (e, r, edge.thinned(2 * step).points, Interior().quartiles(e.scan, e.mesh))
-        for e, r, edge in zip(examples, regions, edges, strict=True)
-        if len(edge.points)
-    ]
-    samples = float(np.clip(400 * np.median([len(case[2]) for case in cases]), *_SAMPLES)) * context.effort
-    network = train_network(
-        supply_from(cases, draw, rng),
-        lambda out, wanted: expit(out) - wanted,
-        (192, 160),
-        len(BLOCK),
-        samples,
-        rng,
-    )
-    return RegionNet(probe, network)
 
 
 def _unprobed_neighbours(cells: np.ndarray, probed: np.ndarray) -> np.ndarray:

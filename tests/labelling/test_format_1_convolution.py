@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import ndimage
 
-from anatomark.learning.convolution import ConvNet, train_convolutions
+from anatomark.labelling.fitted.convolution import ConvNet
 
 BALL = np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0) <= 2
 CHANNELS = 32
@@ -27,16 +27,3 @@ def test_it_equals_a_dense_convolution_on_scattered_cells_in_any_order():
     cells = rng.permutation(np.argwhere(there))
     outputs = network(features[tuple(cells.T)], cells - 5)
     np.testing.assert_allclose(outputs, dense(network, features, there)[tuple(cells.T)], atol=1e-4)
-
-
-def test_it_learns_what_only_the_neighbours_can_tell():
-    """No single layer reaches the cell that holds the answer."""
-    rng, cells = np.random.default_rng(0), np.argwhere(np.ones((8, 4, 4)))
-
-    def draw():
-        values = rng.standard_normal((8, 4, 4), np.float32)
-        return values.reshape(-1, 1), ndimage.shift(values, [3, 1, 0], order=0).reshape(-1, 1)
-
-    network = train_convolutions(draw, cells, np.subtract, 150, rng)
-    features, targets = draw()
-    assert (network(features, cells) - targets).std() < 0.3 * targets.std()

@@ -1,22 +1,19 @@
-"""A small residual convolutional network on the cells of a lattice."""
+"""The small residual convolutional network that models of format 1 hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from anatomark.geometry.sampling import ball_pattern
-from anatomark.learning.network import Loss, affine, initial_layer, step_length
-from anatomark.learning.optimiser import WhitenedSteps
+from anatomark.learning.network import affine
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 
-# A cell and its 18 nearest neighbours. Reversing the order negates the offsets, which the backward pass relies on.
+# A cell and its 18 nearest neighbours.
 _STENCIL = ball_pattern(3).astype(np.int64)
 _CHANNELS = 32
-_DILATIONS = (1, 2, 1, 3, 1)
 _ROWS_AT_ONCE = 256  # so that the gathered neighbours stay in the CPU's cache
-_STEP = 0.012
 
 
 @stored("conv-net")
@@ -37,45 +34,6 @@ class ConvNet:
                 part = slice(first, first + _ROWS_AT_ONCE)
                 state[part] += affine(layer, _gather(active, tables[dilation][part]))
         return affine(self.layers[-1], np.maximum(state, 0, out=state))
-
-
-def train_convolutions(
-    draw: Callable[[], tuple[np.ndarray, np.ndarray]],
-    cells: np.ndarray,
-    loss: Loss,
-    steps: int,
-    rng: np.random.Generator,
-) -> ConvNet:
-    """Take one step on each fresh crop. `draw` gives the features and targets of a crop's `cells`."""
-    features, targets = draw()
-    sizes = [
-        (features.shape[1], _CHANNELS, 5.0),
-        *[(len(_STENCIL) * _CHANNELS, _CHANNELS, 0.5)] * len(_DILATIONS),
-        (_CHANNELS, targets.shape[1], 0.1),
-    ]
-    layers = [initial_layer(rng, *size) for size in sizes]
-    layers[0][-1] = -features.mean(axis=0) @ layers[0][:-1]
-    optimisers, tables = [WhitenedSteps(layer) for layer in layers], neighbour_tables(cells, _DILATIONS)
-    for step in range(steps):
-        features, targets = draw()
-        state, actives, gathered = affine(layers[0], features), [], []
-        for layer, dilation in zip(layers[1:-1], _DILATIONS, strict=True):
-            actives.append(np.maximum(state, 0))
-            gathered.append(_gather(actives[-1], tables[dilation]))
-            state += affine(layer, gathered[-1])
-        length, active = _STEP * step_length(step, steps), np.maximum(state, 0)
-        at_outputs = loss(affine(layers[-1], active), targets)
-        gradient = (at_outputs @ layers[-1][:-1].T) * (active > 0)
-        optimisers[-1].step(active, at_outputs, length)
-        for depth in reversed(range(len(_DILATIONS))):
-            taps = layers[depth + 1][:-1].reshape(len(_STENCIL), _CHANNELS, _CHANNELS)
-            through = _gather(gradient, tables[_DILATIONS[depth]]) @ taps[::-1].transpose(0, 2, 1).reshape(
-                -1, _CHANNELS
-            )
-            optimisers[depth + 1].step(gathered.pop(), gradient, length)
-            gradient += through * (actives.pop() > 0)
-        optimisers[0].step(features, gradient, length)
-    return ConvNet(tuple(layers), _DILATIONS)
 
 
 def neighbour_tables(cells: np.ndarray, dilations: Sequence[int]) -> dict[int, np.ndarray]:

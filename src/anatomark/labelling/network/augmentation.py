@@ -1,0 +1,101 @@
+"""Random changes of a scan's shape and contrast, one effect each. Spreads are standard deviations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from anatomark.geometry.transforms import random_rotations
+from anatomark.runtime.compiled import kernel
+
+_UNCHANGED = 0.2  # of the crops keep the scan's own voxels, which are sharper than interpolated ones
+_DEGREES, _WIDE_DEGREES, _WIDE_SHARE = 8, 22, 0.2  # about each axis; the wide turns are for scans that lie askew
+_IN_PLANE = 2.5  # times those, for thick slices: they turn only about their normal, and are often planned by eye
+_SCALE, _SHEAR = 0.12, 0.06
+_STRAIN = 0.06  # of each wave
+_WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anatomy
+_GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.08, 0.2, 0.015, 0.35, 0.05
+_NOISE = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """An affine map of a lattice, plus three waves along each axis. Calling it gives an `inputs.Placement`.
+
+    Finest voxel 0 lies at `origin`. `steps` are the voxel's sides in mm, and the columns of `directions` its axes.
+    """
+
+    origin: np.ndarray
+    directions: np.ndarray
+    steps: np.ndarray
+    linear: np.ndarray
+    wavenumbers: np.ndarray
+    phases: np.ndarray
+    strains: np.ndarray
+
+    @classmethod
+    def random(cls, origin: np.ndarray, axes: np.ndarray, size: float, thick: bool, rng: np.random.Generator) -> "Warp":
+        """For voxels with these `axes`, in an anatomy of `size` mm. `thick` slices stay where they are."""
+        degrees = _WIDE_DEGREES if rng.random() < _WIDE_SHARE else _DEGREES
+        turn = random_rotations(rng, 1, degrees)[0]
+        stretch, strains = (
+            rng.lognormal(0, _SCALE) * np.eye(3) + rng.normal(0, _SHEAR, (3, 3)),
+            rng.normal(0, _STRAIN, (3, 3, 3)),
+        )
+        if thick:
+            turn = Rotation.from_rotvec([rng.normal(0, _IN_PLANE * degrees), 0, 0], degrees=True).as_matrix()
+            stretch[0], strains[..., 0] = (1, 0, 0), 0
+        changed, steps = rng.random() > _UNCHANGED, np.linalg.norm(axes, axis=0)
+        waves = rng.uniform(*_WAVENUMBERS, (3, 3)) / size, rng.uniform(0, 2 * np.pi, (3, 3)), strains * changed
+        return cls(origin, axes / steps, steps, turn @ stretch if changed else np.eye(3), *waves)
+
+    def __call__(self, coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
+        offsets = []
+        for n, own in enumerate(coordinates):
+            along = own[:, None] * self.steps[n]
+            waves = (np.sin(along * self.wavenumbers[n] + self.phases[n]) - np.sin(self.phases[n])) / self.wavenumbers[
+                n
+            ]
+            offsets.append((along * self.linear[:, n] + waves @ self.strains[n]) @ self.directions.T)
+        return [self.origin + offsets[0], *offsets[1:]]
+
+
+class Recolouring:
+    """An `inputs.Recolouring`: for each channel a curve, smooth shading and noise. `size` (3,) is in finest voxels."""
+
+    def __init__(self, channels: int, size: np.ndarray, rng: np.random.Generator) -> None:
+        self._rng, self._curves = rng, rng.normal(0, (_GAIN, _BEND, _OFFSET, _TWIST), (channels, 4)).astype(np.float32)
+        self._curves[:, :2] = np.exp(self._curves[:, :2])
+        self._noise, self._heights = np.abs(rng.normal(0, _NOISE, channels)), rng.normal(0, _SHADING, (channels, 3))
+        self._wavenumbers = rng.uniform(*_SHADING_WAVENUMBERS, (channels, 3)) / size
+        self._phases = rng.uniform(0, 2 * np.pi, (channels, 3))
+
+    def __call__(self, channel: int, values: np.ndarray, coordinates: Sequence[np.ndarray]) -> None:
+        rows = zip(coordinates, self._heights[channel], self._wavenumbers[channel], self._phases[channel], strict=True)
+        shading = [
+            (height * np.sin(at * wavenumber + phase)).astype(np.float32) for at, height, wavenumber, phase in rows
+        ]
+        noise = np.float32(self._noise[channel] / (coordinates[1][1] - coordinates[1][0]))  # coarse voxels average it
+        _recolour(values, self._curves[channel], *shading, noise, _grain()[self._rng.integers(1 << 17) :])
+
+
+@cache
+def _grain() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(1 << 18, np.float32)
+
+
+@kernel
+def _recolour(
+    values: np.ndarray, curve: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray, noise: float, grain: np.ndarray
+) -> None:
+    gain, bend, offset, twist = curve[0], curve[1], curve[2], curve[3]
+    zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
+    for i in range(len(a)):
+        for j in range(len(b)):
+            row, own = values[i, j], grain[(i * len(b) + j) * len(c) % (len(grain) - len(c)) :]
+            for k in range(len(row)):
+                x = row[k] + twist * (row[k] - half) * row[k] * (one - row[k])
+                x /= max(x + bend * (one - x), np.float32(0.05))
+                row[k] = min(max(gain * (one + a[i] + b[j] + c[k]) * x + offset + noise * own[k], zero), one)

@@ -1,0 +1,76 @@
+"""Training crops: one for each level, each inside the next coarser one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anatomark.geometry import Scan, Volume
+from anatomark.geometry.transforms import random_rotations
+from anatomark.labelling.network.augmentation import Recolouring, Warp
+from anatomark.labelling.network.classes import classes_at
+from anatomark.labelling.network.inputs import CellReader, Sight
+from anatomark.learning.pyramid import fold
+
+# Cells by level. Many small crops teach more than a few large ones, and rows and columns fill whole tiles of four.
+_CELLS = ((8, 12, 12), (8, 12, 12), (8, 8, 8))
+_CELLS_OF_THICK_SLICES = ((4, 20, 20), (4, 12, 12), (6, 8, 8))
+_IN_THE_BOX, _IN_THE_SCAN = 0.12, 0.06  # the shares of crops from anywhere; the others show a structure's edge
+_PLACELESS = 0.3  # of the crops are not told where they lie, so that the network can also find the anatomy itself
+_SHIFT, _DEGREES, _SCALE = 0.05, 5, 0.06  # spreads of the error in what the others are told; the first in sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One training scan. `edges` has points (n, 3) on each structure that it shows, and `centre` is the anatomy's."""
+
+    scan: Scan
+    rotation: np.ndarray
+    centre: np.ndarray
+    classes: Volume
+    edges: list[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """One level's `inputs`, and its voxels' `targets`. It fills the cells `within` of the next coarser crop."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    within: tuple[slice, ...]
+
+
+def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random.Generator) -> list[Crop]:
+    """From fine to coarse. `beyond` is the target of voxels outside the scan."""
+    lattice, grid, rotation = reader.lattice, example.scan.grid, example.rotation
+    size, axes = 4 * reader.length, lattice.voxel_axes(grid, rotation)
+    cells = np.array(_CELLS_OF_THICK_SLICES if lattice.thick else _CELLS)
+    kind, centre = rng.random(), example.centre
+    if kind < _IN_THE_SCAN:
+        centre = point = grid.to_world(rng.random(3) * grid.shape - 0.5)
+    elif kind < _IN_THE_SCAN + _IN_THE_BOX:
+        point = centre + rotation @ rng.uniform(*lattice.box)
+    else:
+        edge = example.edges[rng.integers(len(example.edges))]
+        point = edge[rng.integers(len(edge))] + axes @ (rng.uniform(-0.25, 0.25, 3) * cells[0] * lattice.folds[0])
+    told = centre + rng.normal(0, _SHIFT * size * rng.lognormal(0, 0.4), 3)
+    region = lattice.covering(grid, rotation, told)
+    middle = np.clip(np.rint(region.to_index(point)), 0, np.array(region.shape) - 1)
+    to_place = (
+        rotation @ random_rotations(rng, 1, _DEGREES)[0] * rng.lognormal(0, _SCALE, 3) * (rng.random() > _PLACELESS)
+    )
+    warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, rng)
+    recolouring = Recolouring(len(reader.tones), size / warp.steps, rng)
+    sight = Sight(example.scan, warp, told, to_place, reader.tones_of(example.scan, rotation, told), recolouring)
+
+    # Cells are counted from a random corner, so that a voxel has any place in its cell.
+    spare = rng.integers(lattice.scales[-1])
+    first, room = -middle - spare, -(-(region.shape + spare) // lattice.scales[-1])
+    crops, children = [], np.ones(3, int)
+    for level in reversed(range(len(lattice.folds))):
+        parent, count = lattice.scales[level + 1] * children, np.minimum(cells[level] // children, room)
+        skipped = np.clip(np.rint(-first / parent - count / 2), 0, room - count).astype(int)
+        first, room, children = first + skipped * parent, count * children, lattice.folds[level]
+        targets = classes_at(example.classes, grid, warp(reader.coordinates(level, first, room)), beyond)
+        within = tuple(slice(start, start + n) for start, n in zip(skipped, count, strict=True))
+        crops.append(Crop(reader.read(sight, level, first, room), fold(targets, children).ravel(), within))
+    return crops[::-1]

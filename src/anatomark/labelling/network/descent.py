@@ -1,0 +1,154 @@
+"""Training the network, a few crops at a time."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from anatomark.labelling.network.crops import Crop, Example, draw_crops
+from anatomark.labelling.network.inputs import CellReader
+from anatomark.labelling.network.net import VoxelNet
+from anatomark.learning.context import Context
+from anatomark.learning.loss import logit_gradient, overlaps, softmax
+from anatomark.learning.pyramid import Level, LevelPlan, Weights, fold, unfold
+from anatomark.learning.shampoo import Shampoo
+from anatomark.learning.simd import padded
+from anatomark.runtime.workers import single_threaded
+
+
+@dataclass(frozen=True)
+class Descent:
+    """How the network is built and trained. Tuples are by level, from fine to coarse."""
+
+    widths: tuple[int, ...] = (32, 32, 32)
+    blocks: tuple[int, ...] = (3, 4, 4)
+    flat_blocks: int = 2  # more, where a level looks at one slice and its blocks cost a third
+    head: int = 16  # a voxel's features; twice as many measured no better
+    crops: int = 2  # a step, which is also the most cores that it can use
+    step_length: float = 0.016
+    rise: int = 30  # steps in which the length grows, while the whitening is still rough
+    decay: float = 0.02
+    says: tuple[float, ...] = (1, 0.5, 0.25)  # in the loss: the coarse levels' labels only serve to teach them
+    dice: float = 0.5  # beside cross-entropy, at the end; early on it would make small structures vanish
+    smoothing: float = 0.3  # of a structure's usual volume, so that a sliver in a crop does not weigh as a whole one
+    rarity: float = 0.5  # the power by which small structures count more at the start; at the end none does
+    averaged: float = 0.03  # the share of all steps over which weights are averaged for a trial
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """An example, and the table of `Classes.allowed` that goes with its annotation."""
+
+    example: Example
+    allowed: np.ndarray
+
+
+# Large steps for the first and last layers, and small ones into a finer level, keep the features from swelling
+# until a level's own inputs are lost in what it inherits.
+_STEP_SHARES = {"stem": 3.0, "block": 0.5, "children": 0.1, "voxels": 1.0, "classes": 3.0}
+
+
+class Learner:
+    """A network on its way through `steps` steps. `volumes` are the classes' usual numbers of finest voxels."""
+
+    def __init__(self, reader: CellReader, volumes: np.ndarray, steps: int, context: Context, plan: Descent) -> None:
+        self._reader, self._volumes, self._steps, self._context, self._plan = reader, volumes, steps, context, plan
+        self._levels, self._done = _initial_levels(reader, volumes, plan, context.rng("labeller")), 0
+        self._means = [{name: own.copy() for name, own in level.weights.items()} for level in self._levels]
+        self._optimisers = [{name: Shampoo(own) for name, own in level.weights.items()} for level in self._levels]
+        self._generators = [context.rng("labeller", n) for n in range(plan.crops)]
+        self._rarities = np.r_[1, np.clip(volumes[1:].max() / np.maximum(volumes[1:], 1), 1, 1e3)]
+        context.workers.count(known=steps)
+
+    @property
+    def net(self) -> VoxelNet:
+        """As it stands. While steps are long, the mean of the last ones is nearer to where it will end."""
+        means = (Level({name: own.copy() for name, own in weights.items()}) for weights in self._means)
+        return VoxelNet(self._reader, tuple(self._levels if self._done == self._steps else means))
+
+    def learn(self, lessons: Sequence[Lesson], until: float) -> None:
+        """Go on to this share of all steps."""
+        threads = min(self._context.workers.jobs, self._plan.crops)
+        with single_threaded(), ThreadPoolExecutor(threads) as pool:
+            each: Callable = pool.map if threads > 1 else map
+            while self._done < round(until * self._steps):
+                gradients = list(each(partial(self._gradients, lessons), self._generators))
+                self._levels = list(each(partial(self._stepped, gradients), range(len(self._levels))))
+                self._done += 1
+                self._context.workers.count(done=1)
+
+    def _stepped(self, gradients: Sequence[list[Weights]], n: int) -> Level:
+        plan, weights = self._plan, {}
+        length = plan.step_length * min((self._done + 1) / plan.rise, 1 - self._done / self._steps)
+        for name, old in self._levels[n].weights.items():
+            gradient = sum((own[n][name] for own in gradients[1:]), gradients[0][n][name])
+            own_length = length * _STEP_SHARES[name.split()[0]]
+            weights[name] = self._optimisers[n][name].stepped(old, gradient, own_length, plan.decay)
+            if self._done % 4 == 0:
+                self._means[n][name] += min(4 / (plan.averaged * self._steps), 1) * (
+                    weights[name] - self._means[n][name]
+                )
+        return Level(weights)
+
+    def _gradients(self, lessons: Sequence[Lesson], rng: np.random.Generator) -> list[Weights]:
+        lesson = lessons[int(rng.integers(len(lessons)))]
+        crops = draw_crops(lesson.example, self._reader, len(self._volumes), rng)
+        return gradients(self._levels, self._reader.lattice.folds, crops, partial(self._loss, lesson.allowed))
+
+    def _loss(self, allowed: np.ndarray, level: int, logits: np.ndarray, targets: np.ndarray) -> None:
+        plan, progress, classes = self._plan, self._done / self._steps, len(self._volumes)
+        softmax(logits)
+        both, predicted, wanted = overlaps(logits, targets, allowed)[:, :classes]
+        usual = self._volumes / self._reader.lattice.scales[level].prod()
+        smoothing = plan.smoothing * np.minimum(usual, len(targets) / 8) + 4
+        sizes = predicted + wanted + smoothing
+        # A class that cannot be told from another in this case has no Dice, and nor has the background.
+        counted = np.r_[False, allowed[1:classes].sum(axis=1) == 1]
+        say = plan.says[level] * plan.dice * progress / np.sqrt(classes - 1) * counted
+        weights = plan.says[level] * np.r_[self._rarities ** (plan.rarity * (1 - progress)), 0] / len(targets)
+        slopes = padded(say * (2 * both + smoothing) / sizes**2), padded(-2 * say / sizes)
+        logit_gradient(logits, targets, allowed, *slopes, weights.astype(np.float32))
+
+
+def gradients(
+    levels: Sequence[Level],
+    folds: np.ndarray,
+    crops: Sequence[Crop],
+    loss: Callable[[int, np.ndarray, np.ndarray], None],
+) -> list[Weights]:
+    """Of each level's weights. `loss(level, logits, targets)` replaces the logits by the gradient at them."""
+    states: list[list[np.ndarray]] = []
+    inherited = None
+    for n in reversed(range(len(levels))):
+        states.insert(0, levels[n].states(crops[n].inputs, inherited, keep=True))
+        if n:
+            inherited = unfold(levels[n].linear("children", states[0][-1][crops[n - 1].within]), folds[n])
+    found: list[Weights] = [{} for _ in levels]
+    at_stem = np.empty(0)
+    for n, (level, own) in enumerate(zip(levels, found, strict=True)):
+        features = states[n][-1]
+        voxels = level.voxel_features(features)
+        logits = level.linear("classes", voxels)
+        loss(n, logits, crops[n].targets)
+        gradient = level.linear_backward("voxels", features, level.linear_backward("classes", voxels, logits, own), own)
+        if n:
+            within = crops[n - 1].within
+            gradient[within] += level.linear_backward("children", features[within], fold(at_stem, folds[n]), own)
+        at_stem = level.blocks_backward(states[n], gradient, own)
+        level.linear_backward("stem", crops[n].inputs, at_stem, own)
+    return found
+
+
+def _initial_levels(reader: CellReader, volumes: np.ndarray, plan: Descent, rng: np.random.Generator) -> list[Level]:
+    lattice, levels = reader.lattice, []
+    shares = np.r_[1, np.minimum(volumes[1:] * lattice.steps.prod() / (4 * reader.length) ** 3, 1)]
+    for n, (width, blocks) in enumerate(zip(plan.widths, plan.blocks, strict=True)):
+        cell, voxels = lattice.steps * lattice.scales[n + 1], int(lattice.folds[n].prod())
+        own = LevelPlan(reader.width(n), width, blocks, 3, voxels, voxels if n else 0)
+        if cell[0] > 2.1 * cell[1]:
+            own = replace(own, taps=1, blocks=blocks + plan.flat_blocks)
+        levels.append(Level.initial(own, plan.widths[n - 1], plan.head, len(volumes), rng))
+        levels[-1].weights["classes bias"][:] = 0.5 * np.log(shares + 1e-4)
+    return levels

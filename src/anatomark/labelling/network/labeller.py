@@ -1,0 +1,166 @@
+"""Finding the anatomy with the network's coarse levels, labelling it, and drawing the meshes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from anatomark.geometry import Grid, LabelMap, Mesh, Scan, Volume
+from anatomark.geometry.raster import bounding_box, rasterise
+from anatomark.labelling.labeller import Labeller, Segment, Start
+from anatomark.labelling.network.masks import Field, find_fields, paint_fields
+from anatomark.labelling.network.net import Chances, VoxelNet
+from anatomark.runtime.registry import stored
+from anatomark.shapes.drawing import draw_template, plain_surface
+from anatomark.shapes.form import Form
+from anatomark.shapes.isosurface import Isosurface
+
+
+@stored("labelled-structure")
+@dataclass(frozen=True, eq=False)
+class LabelledStructure:
+    """`template` is its mean shape, or None without a fixed form.
+
+    `place` is its usual middle from the anatomy's centre, in the anatomy's axes. `volume` and `least_volume` are the
+    median and the smallest in training, in mm^3.
+    """
+
+    label: int
+    form: Form
+    template: Mesh | None
+    place: np.ndarray
+    volume: float
+    least_volume: float
+
+
+@stored("network-labeller-settings")
+@dataclass(frozen=True)
+class LabellerSettings:
+    """Volumes are shares of a structure's own in training."""
+
+    say_of_the_start: float = 0.3  # on the centre, in whole structures: a cut one's middle is not where it seems
+    lost_below: float = 0.3  # of the usual volumes; with less, the whole scan is searched
+    most_searched: float = 6e7  # finest voxels, which bounds that search's time and memory
+    voxels_of_all_looks: float = 5e6  # a small anatomy can afford several, whose errors partly cancel
+    most_looks: int = 4
+    least_volume: float = 0.15  # of the smallest; less is a speck in the place of an absent structure
+    least_cut_volume: float = 0.01  # the scan's edge may leave any part of one
+    say_of_the_fit: float = 0.18  # where there is one: enough to decide where the network is unsure
+
+
+@stored("network-labeller")
+@dataclass(frozen=True, eq=False)
+class NetworkLabeller:
+    """A `Labeller` whose masks are the network's. `members` [class, structure] says what its classes are made of.
+
+    The anatomy's centre is expected at `offset` from the mean of the start's points from `first_anchor` on. `fit` is a
+    shape fit with a boundary cost that the user chose, whose meshes have a say.
+    """
+
+    net: VoxelNet
+    members: np.ndarray
+    structures: tuple[LabelledStructure, ...]
+    first_anchor: int
+    offset: np.ndarray
+    fit: Labeller | None = None
+    settings: LabellerSettings = LabellerSettings()
+
+    def label(self, scan: Scan, start: Start) -> dict[int, Segment]:
+        rotation, settings = start.rotation, self.settings
+        centre = self._centre(scan, rotation, start.points[self.first_anchor :].mean(axis=0) + rotation @ self.offset)
+        region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
+        count = int(np.clip(settings.voxels_of_all_looks // np.prod(region.shape), 1, settings.most_looks))
+        chances = self.net.chances(scan, rotation, centre, region, [n != 1 for n in range(count)])
+        fitted = {label: own.mesh for label, own in self.fit.label(scan, start).items()} if self.fit else {}
+        self._blend(chances, fitted)
+        segments = {}
+        for n, field in find_fields(chances, self.members, [own.form for own in self.structures], scan.grid).items():
+            own = self.structures[n]
+            if self._is_large_enough(own, field, scan.grid):
+                mesh = _mesh(own, field.values, scan.grid, rotation, centre, fitted.get(own.label))
+                segments[own.label] = Segment(mesh, field.confidence, field.values)
+        return segments
+
+    def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
+        labels, by_size = [own.label for own in self.structures], sorted(self.structures, key=lambda own: -own.volume)
+        fields = {own.label: found.evidence for own in by_size if (found := segments.get(own.label)) and found.evidence}
+        shared = self.members.T.astype(int) @ self.members
+        return paint_fields(fields, {(labels[a], labels[b]) for a, b in np.argwhere(shared)}, grid)
+
+    def survey(self, scan: Scan, rotation: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the coarse levels see around `centre`: each structure's volume in its usual ones, and its middle."""
+        region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
+        chances = self.net.chances(scan, rotation, centre, region, [False], level=1)
+        likeliest = chances.array.argmax(axis=3)
+        index = np.nonzero(likeliest)
+        weights = chances.array[(*index, likeliest[index])] / 255
+        sums = [
+            np.bincount(likeliest[index], weights * along, len(self.members)) for along in (1, *index)
+        ] @ self.members
+        shares = sums[0] * chances.grid.voxel_volume / [own.volume for own in self.structures]
+        return shares, chances.grid.to_world((sums[1:] / np.maximum(sums[0], 1e-9)).T)
+
+    def _centre(self, scan: Scan, rotation: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """Where the structures that the network sees put the anatomy. If it sees little, it looks everywhere."""
+        places = np.array([own.place for own in self.structures]) @ rotation.T
+
+        def judged(centre: np.ndarray) -> tuple[float, np.ndarray]:
+            shares, middles = self.survey(scan, rotation, centre)
+            shares = np.minimum(shares, 1)
+            says = np.r_[self.settings.say_of_the_start, shares**2]
+            return float(shares.mean()), np.average([centre, *(middles - places)], axis=0, weights=says)
+
+        share, centre = judged(expected)
+        if share < self.settings.lost_below and (elsewhere := self._search(scan, rotation, expected)) is not None:
+            other_share, other = judged(judged(elsewhere)[1])
+            if other_share > share + self.settings.lost_below:
+                return other
+        return centre
+
+    def _search(self, scan: Scan, rotation: np.ndarray, centre: np.ndarray) -> np.ndarray | None:
+        """The place in the whole scan around which the network sees most of any structure."""
+        lattice = self.net.reader.lattice
+        region = replace(lattice, box=(scan.grid.corners - centre) @ rotation).covering(scan.grid, rotation, centre)
+        if np.prod(region.shape) > self.settings.most_searched:
+            return None
+        chances = self.net.chances(scan, rotation, centre, region, [False], level=len(lattice.folds) - 1)
+        seen = (chances.array[..., 0] < 128).astype(np.float32)
+        seen = ndimage.gaussian_filter(seen, self.net.reader.length / chances.grid.spacing, mode="constant")
+        return chances.grid.to_world(np.array(np.unravel_index(seen.argmax(), seen.shape))) if seen.any() else None
+
+    def _blend(self, chances: Chances, fitted: Mapping[int, Mesh]) -> None:
+        if not fitted:
+            return
+        votes = np.zeros(chances.grid.shape, np.uint8)
+        for n, own in sorted(enumerate(self.structures, 1), key=lambda pair: -pair[1].volume):
+            if own.label in fitted:
+                votes[rasterise(fitted[own.label], chances.grid)] = n
+        say = int(255 * self.settings.say_of_the_fit)
+        chances.array[:] = (np.arange(256) * (255 - say) // 255).astype(np.uint8)[chances.array]
+        chances.array.reshape(votes.size, -1)[np.arange(votes.size), votes.ravel()] += say
+
+    def _is_large_enough(self, structure: LabelledStructure, field: Field, view: Grid) -> bool:
+        box = bounding_box(view, field.values.grid.corners)
+        cut = any(side.start == 0 or side.stop == count for side, count in zip(box, view.shape, strict=True))
+        share = self.settings.least_cut_volume if cut else self.settings.least_volume
+        return field.volume >= share * structure.least_volume
+
+
+def _mesh(
+    structure: LabelledStructure,
+    field: Volume,
+    view: Grid,
+    rotation: np.ndarray,
+    centre: np.ndarray,
+    start: Mesh | None,
+) -> Mesh:
+    if (template := structure.template) is None:
+        mesh = plain_surface(field)
+    else:
+        start = start or template.moved((template.vertices + structure.place) @ rotation.T + centre)
+        mesh = (
+            draw_template(template, surface, rotation, start).mesh if (surface := Isosurface.of(field, view)) else None
+        )
+    assert mesh is not None  # a field has a positive voxel
+    return mesh

@@ -1,0 +1,112 @@
+"""From the classes' chances to each structure's field, and from the fields to a label map."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from anatomark.geometry import Grid, LabelMap, Volume
+from anatomark.geometry.raster import Box, bounding_box
+from anatomark.geometry.sampling import resample
+from anatomark.labelling.network.net import Chances
+from anatomark.runtime.compiled import kernel
+from anatomark.shapes.form import Form
+
+_SPARE = 3  # voxels around a mask, in which its chance dies away
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """`values` are positive inside a structure. `confidence` is the Dice that the network's own chances expect."""
+
+    values: Volume
+    confidence: float
+
+    @property
+    def volume(self) -> float:
+        return np.count_nonzero(self.values.array > 0) * self.values.grid.voxel_volume
+
+
+def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form], view: Grid) -> dict[int, Field]:
+    """By structure, for those that have a voxel in `view`. `members` is [class, structure]. It alters `chances`.
+
+    A voxel has its likeliest class. If that makes an island which `forms` do not allow, it takes the next likeliest.
+    """
+    array = chances.array
+    array[~_in_view(chances.grid, view)] = 0
+    likeliest = array.argmax(axis=3).astype(np.uint8)
+    boxes, first = _boxes(likeliest, members), {}
+    for n, box in boxes.items():
+        first[n] = margins, _ = _read(array, box, members[:, n])
+        kept = forms[n].cleaned(margins > 0)
+        array[box][(margins > 0) & ~kept] *= ~members[:, n]
+        array[box][kept & (likeliest[box] == 0)] = 255 * (np.arange(len(members)) == n + 1)
+    fields = {}
+    for n, box in boxes.items():
+        margins, own = _read(array, box, members[:, n])[0], first[n][1]
+        kept = forms[n].cleaned(margins > 0)
+        if kept.any():
+            values = Volume(np.where(kept, np.abs(margins), -np.abs(margins)), chances.grid.cropped(box))
+            confidence = 2 * own[kept].sum() / (own.sum() + 255 * np.count_nonzero(kept))
+            tight = _widened(ndimage.find_objects(kept.view(np.uint8))[0])
+            fields[n] = Field(values.cropped(tight), float(confidence))
+    return fields
+
+
+def paint_fields(fields: Mapping[int, Volume], overlapping: Collection[tuple[int, int]], grid: Grid) -> LabelMap:
+    """The `fields`, by label and the largest first, on `grid`. Only the `overlapping` pairs of labels share voxels."""
+    labels, covered = np.zeros(grid.shape, np.min_scalar_type(max(fields, default=0)), order="F"), {}
+    for n, (label, field) in enumerate(fields.items()):
+        box = bounding_box(grid, field.grid.corners)
+        inside = resample(field, grid.cropped(box), outside=-1).array > 0
+        labels[box][inside] = label
+        if any((label, smaller) in overlapping for smaller in list(fields)[n + 1 :]):
+            covered[label] = np.zeros(grid.shape, bool, order="F")
+            covered[label][box] = inside
+    return LabelMap(labels, grid, covered=covered)
+
+
+def _in_view(grid: Grid, view: Grid) -> np.ndarray:
+    """Whether each voxel reaches into `view`."""
+    slack = 0.5 * np.abs(view.world_to_index[:3, :3] @ grid.axes).sum(axis=1)
+    ends = view.to_index(grid.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(grid.shape) - 1)))
+    if ((ends > -0.5 - slack) & (ends < np.array(view.shape) - 0.5 + slack)).all():
+        return np.ones(grid.shape, bool)
+    wider = Grid.from_axes((1, 1, 1), view.axes * (view.shape + 2 * slack), view.corners.mean(axis=0))
+    return resample(Volume(np.ones((1, 1, 1), np.uint8), wider), grid, outside=0).array > 0
+
+
+def _boxes(likeliest: np.ndarray, members: np.ndarray) -> dict[int, Box]:
+    of_classes, boxes = [None, *ndimage.find_objects(likeliest, len(members) - 1)], {}
+    for n, classes in enumerate(members.T):
+        if own := [box for box, member in zip(of_classes, classes, strict=True) if member and box]:
+            sides = zip(*own, strict=True)
+            boxes[n] = _widened(tuple(slice(min(s.start for s in side), max(s.stop for s in side)) for side in sides))
+    return boxes
+
+
+def _widened(box: Box) -> Box:
+    return tuple(slice(max(side.start - _SPARE, 0), side.stop + _SPARE) for side in box)
+
+
+def _read(chances: np.ndarray, box: Box, member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By how much a structure's likeliest class leads all others, and 255 times the structure's chance."""
+    margins, own = np.empty((2, *chances[box].shape[:3]), np.float32)
+    _compare(chances, np.array([side.start for side in box]), 255 * member.astype(np.uint8), margins, own)
+    return margins, own
+
+
+@kernel
+def _compare(chances: np.ndarray, first: np.ndarray, member: np.ndarray, margins: np.ndarray, own: np.ndarray) -> None:
+    classes = np.flatnonzero(member)
+    for i in range(own.shape[0]):
+        for j in range(own.shape[1]):
+            row = chances[first[0] + i, first[1] + j, first[2] :]
+            for k in range(own.shape[2]):
+                inside = summed = outside = 0
+                for n in classes:
+                    inside, summed = max(inside, row[k, n]), summed + row[k, n]
+                for other in range(len(member) if inside else 0):
+                    outside = max(outside, row[k, other] & ~member[other])
+                margins[i, j, k], own[i, j, k] = (inside - outside - 0.5) / 255 if inside else -1, summed

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from anatomark.geometry import Grid, Volume
+from anatomark.labelling.network.classes import Classes, Painting, classes_at
+from anatomark.labelling.network.crops import Crop
+from anatomark.labelling.network.descent import gradients
+from anatomark.labelling.network.lattice import Lattice
+from anatomark.labelling.network.masks import find_fields, paint_fields
+from anatomark.labelling.network.net import Chances
+from anatomark.learning.pyramid import Level, LevelPlan, fold, unfold
+from anatomark.shapes.form import Form, Layout
+
+GRID = Grid((20, 20, 20), np.eye(4))
+
+
+def block(*box):
+    array = np.zeros(GRID.shape, bool)
+    array[box] = True
+    return array
+
+
+def test_gradients_through_all_levels_against_finite_differences():
+    rng, folds = np.random.default_rng(0), np.array([[1, 2, 2], [2, 2, 2]])
+    plans = LevelPlan(16, 16, 2, 1, 4, 0), LevelPlan(32, 32, 2, 3, 8, 8)
+    levels = [Level.initial(plan, 16, 16, 3, rng) for plan in plans]
+    inputs = [rng.standard_normal(shape, np.float32) for shape in [(2, 4, 6, 16), (3, 4, 5, 32)]]
+    within = np.s_[1:2, 1:3, 0:3]
+    slopes = [rng.standard_normal((count, 3), np.float32) for count in (48 * 4, 60 * 8)]
+
+    def total(levels):
+        coarse = levels[1].states(inputs[1], None)[-1]
+        fine = levels[0].states(inputs[0], unfold(levels[1].linear("children", coarse[within]), folds[1]))[-1]
+        pairs = zip(levels, (fine, coarse), slopes, strict=True)
+        return sum(np.vdot(level.logits(own)[:, :3].astype(float), slope) for level, own, slope in pairs)
+
+    def loss(level, logits, targets):
+        logits[:, :3], logits[:, 3:] = slopes[level], 0
+
+    found = gradients(levels, folds, [Crop(inputs[0], None, within), Crop(inputs[1], None, ())], loss)
+    for n, level in enumerate(levels):
+        assert found[n].keys() == level.weights.keys()
+        for name, weights in level.weights.items():
+            size = np.linalg.norm(found[n][name])
+            nudge = np.ascontiguousarray(1e-3 * found[n][name] / size)
+            ends = [
+                total([*levels[:n], Level(level.weights | {name: weights + s * nudge}), *levels[n + 1 :]])
+                for s in (1, -1)
+            ]
+            assert (ends[0] - ends[1]) / 2e-3 == pytest.approx(size, rel=0.03), (n, name)
+
+
+def test_unfolding_undoes_folding():
+    array = np.arange(3 * 4 * 6 * 2).reshape(3, 4, 6, 2)
+    assert np.array_equal(unfold(fold(array, (1, 2, 2)), (1, 2, 2)), array)
+
+
+def lattice_of(axes, thickness=8.0):
+    grid = Grid.from_axes((60, 60, 60), axes, np.zeros(3))
+    return Lattice.plan([grid], [np.eye(3)], np.array([[[-40.0] * 3, [40.0] * 3]]), thickness, 3), grid
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_thick_slices_are_kept_whichever_way_they_lie(axis):
+    tilt = Rotation.from_rotvec([0.3, 0.5, 0.1]).as_matrix()
+    lattice, grid = lattice_of(tilt * np.where(np.arange(3) == axis, 8.0, 1.5))
+    assert lattice.thick and (lattice.folds[:2, 0] == 1).all()
+    turned = Grid.from_axes(grid.shape, Rotation.from_rotvec(0.6 * tilt[:, axis]).as_matrix() @ grid.axes, np.zeros(3))
+    region = lattice.covering(turned, np.eye(3), turned.to_world([30.3, 30.3, 30.3]))
+    slices = turned.to_index(region.points())[:, axis]
+    np.testing.assert_allclose(slices, np.rint(slices), atol=1e-6)
+    np.testing.assert_allclose(region.axes, lattice.voxel_axes(grid, np.eye(3)), atol=1e-6)
+
+
+def test_voxels_are_coarser_only_for_thick_structures():
+    assert lattice_of(np.eye(3))[0].steps.tolist() == [1, 1, 1]
+    assert lattice_of(np.eye(3), thickness=30)[0].steps.tolist() == [3, 3, 3]
+
+
+def test_a_real_overlap_is_a_class_and_a_slip_is_not():
+    masks = block(slice(2, 12)), block(slice(4, 8), slice(4, 8)), block(slice(12, 18)) | block(11, 0)
+    painting = Painting.of(
+        {n: Volume(mask * np.uint8(255), GRID) for n, mask in enumerate(masks)},
+        Volume(block(19) * np.uint8(255), GRID),
+        GRID,
+    )
+    classes = Classes.learn([painting], 3)
+    assert classes.members[4:].tolist() == [[True, True, False]]
+    voxels = classes.voxels(painting).array
+    assert [voxels[at] for at in [(0, 0, 0), (2, 0, 0), (5, 5, 0), (11, 0, 0), (19, 0, 0)]] == [0, 1, 4, 3, 5]
+    # Without the inner structure, the outer one's voxels may be either.
+    assert classes.allowed({1})[:, :5].tolist()[1::4] == [[0, 1, 0, 0, 1], [0] * 5]
+
+
+def test_classes_are_read_at_voxels_and_not_beyond_the_scan():
+    array = np.random.default_rng(0).integers(4, size=GRID.shape).astype(np.uint8)
+    offsets = [np.outer(np.arange(-1, 20) + 0.2, axis) for axis in np.eye(3)]
+    found = classes_at(Volume(array, GRID), GRID, offsets, 9)
+    assert np.array_equal(found[1:, 1:, 1:], array) and (found[0] == 9).all()
+
+
+def test_an_island_that_training_never_shows_takes_the_next_likeliest_class():
+    large, small, island = block(slice(10)), block(slice(14, 20)), block(3, 3, 3)
+    array = np.stack([~large & ~small, large, small], axis=-1) * np.uint8(255)
+    array[island] = 5, 100, 150
+    forms = [Form.learn([Layout.of(Volume(mask, GRID), np.eye(3))], fixed=True) for mask in (large, small)]
+    fields = find_fields(Chances(array, GRID), np.eye(3, dtype=bool)[:, 1:], forms, GRID)
+    labels = paint_fields({n + 1: field.values for n, field in fields.items()}, (), GRID)
+    assert np.array_equal(labels.array, large + 2 * small)
