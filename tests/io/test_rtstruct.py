@@ -9,6 +9,7 @@ from skimage.measure import points_in_poly
 from volume_files import damaged, random_grid, refusal, seeds, write_series
 
 from anatomark.check.dataset import check_dataset
+from anatomark.evaluation import evaluate
 from anatomark.geometry import Grid, LabelMap, Landmarks
 from anatomark.io import contours
 from anatomark.io.dataset import open_dataset
@@ -176,6 +177,7 @@ def test_a_pacs_export_is_a_data_set(tmp_path, layout):
         np.testing.assert_allclose(case.landmarks["apex"], GRID.to_world([9, 9 + n / 9, 4]), atol=1e-3)
         labels = case.read_labels()
         assert labels.grid.matches(case.read_grid()) and labels.array.sum() == 5 * 11 * 11
+    assert evaluate(tmp_path, tmp_path).summary["dice"] == 1
     (tmp_path / "cases.csv").write_text("case,series\nRS1,3\nRS2,\nRS3,venous\n")
     assert [case.read_image().source.uid[-2:] for case in open_dataset(tmp_path, series="PLAIN").cases] == [
         "13",

@@ -9,7 +9,7 @@ from volume_files import damaged, refusal
 
 from anatomark.io import tiff
 from anatomark.io.dataset import open_dataset
-from anatomark.io.images import find_scans, read_grid, read_volume
+from anatomark.io.images import find_scans, passed_over, read_grid, read_volume
 from anatomark.io.labels import read_labels
 
 PLANES = np.random.default_rng(0).integers(0, 60000, (12, 8, 10)).astype(np.uint16)
@@ -104,6 +104,14 @@ def test_a_large_stack_is_shrunk_in_place_with_its_labels_and_landmarks(tmp_path
     np.testing.assert_allclose([scan.grid.to_world([1, 1, 2]), case.landmarks["tip"]], [[2, 2, 3.5]] * 2)
     np.testing.assert_array_equal(case.read_labels().array, PLANES.T[1:9:3, 1:6:3, 1::3] % 3)
     assert "--spacing" in refusal(read_labels, case.labels_path)
+
+
+def test_pictures_beside_scans_are_no_stack(tmp_path):
+    for name in ("s1", "s2"):
+        sitk.WriteImage(sitk.GetImageFromArray(PLANES), tmp_path / f"{name}.nii")
+        tifffile.imwrite(tmp_path / f"{name}.tif", PLANES[0])
+    scans = find_scans(tmp_path)
+    assert [path.name for path in scans] == ["s1.nii", "s2.nii"] and "'s1.tif'" in str(passed_over(tmp_path, scans))
 
 
 def test_a_real_stack_agrees_with_itk(shared, tmp_path):

@@ -15,6 +15,7 @@ from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.folders import DICOM_SUFFIXES, TIFF_SUFFIXES, dicom_files, ending, is_dicom, tiff_files, visible
 from anatomark.io.problems import listed
+from anatomark.io.stack_spacing import Spacing as Spacing
 from anatomark.runtime.errors import AnatomarkError
 
 # Each format's module is imported on first use, since the library behind it is slow to load.
@@ -30,8 +31,6 @@ _CASE_SUFFIXES = (*_SEGMENTATION_SUFFIXES, *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 _DATA_SUFFIXES = (".raw", ".zraw", ".raw.gz", ".img", ".img.gz", ".mat")  # of the files that a header refers to
 _NOTE_SUFFIXES = (".txt", ".md", ".json", ".csv", ".tsv", ".log", ".html", ".pdf", ".xlsx", ".ini", ".db")
-
-Spacing = float | str | Sequence[float] | None
 
 
 def read_volume(
@@ -167,8 +166,11 @@ def is_volume(path: str | Path) -> bool:
 
 
 def is_stack(folder: Path) -> bool:
-    """Whether `folder` holds TIFF slices, and no DICOM files that they might be pictures of."""
-    return bool(tiff_files(folder)) and not any(dicom_files(folder, nested=False)) and _module("tiff").is_stack(folder)
+    """Whether `folder` holds TIFF slices, and not just pictures of its other scans."""
+    if not (pictures := set(tiff_files(folder))):
+        return False
+    others = [path for path in visible(folder) if path not in pictures and (ending(path, _FORMATS) or is_dicom(path))]
+    return _module("tiff").count_slices(folder) > len(others)
 
 
 def find_scans(path: str | Path) -> list[Path]:
@@ -241,6 +243,8 @@ def _is_scan_of_its_own(entry: Path) -> bool:
     try:
         if entry.is_dir():
             return is_volume(entry)
+        if ending(entry, TIFF_SUFFIXES):
+            return _module("tiff").has_pages(entry)
         return ending(entry, _FORMATS) is not None and not ending(entry, _SEGMENTATION_SUFFIXES)
     except PermissionError:
         return True

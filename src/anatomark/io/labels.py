@@ -132,12 +132,11 @@ def _segments(path: Path, grid: Grid | None) -> list[Segment]:
     """The named parts of a segmentation: none if it is a plain label map."""
     if path.is_dir():
         files = [] if images.is_stack(path) else [file for file in folders.visible(path) if not file.is_dir()]
-        files = list(filter(images.is_volume, files))
-        if masks := [file for file in files if not folders.is_dicom(file)]:
+        if masks := [file for file in files if images.is_volume(file) and not folders.is_dicom(file)]:
             return [Segment(images.case_name(file), None, partial(_read_mask, file, grid)) for file in masks]
         if not images.is_volume(path):
             raise AnatomarkError("it holds no masks", "put one volume for each structure in it")
-        return [segment for file in files for segment in _dicom_segments(file, grid)]
+        return [segment for file in folders.dicom_files(path, nested=True) for segment in _dicom_segments(file, grid)]
     if images.is_dicom_scan(path):
         return _dicom_segments(path, grid)
     return seg_nrrd.read_segments(path) if path.suffix.lower() in (".nrrd", ".nhdr") else []

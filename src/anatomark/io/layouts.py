@@ -40,7 +40,7 @@ def find_images(
 ) -> tuple[dict[str, ScanFiles], dict[int, str]]:
     """Each case's scan, and the names of its channels by number: all of them, unless `channel` chooses one."""
     paths = images.find_scans(folder)
-    warn_of_others(folder, paths, problems)
+    warn_of_others(folder, [*paths, folder / "landmarks", folder / "meshes"], problems)
     return scans_of(folder, paths, description, channel, annotated, problems)
 
 

@@ -17,6 +17,8 @@ _LOGS = {
     ".xtekct": (("VoxelSizeX", "VoxelSizeY", "VoxelSizeZ"), "VoxelsX", 1.0),  # Nikon
 }
 
+Spacing = float | str | Sequence[float] | None
+
 
 def parse_spacing(spacing: float | str | Sequence[float]) -> tuple[float, ...]:
     """Three lengths in mm, from one or three.

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +13,12 @@ from anatomark.geometry import Grid, Volume
 from anatomark.io import folders, limits, stack_spacing, voxels
 from anatomark.io.blame import reading, trusting_structure
 from anatomark.io.scan_grids import ShrunkGrid, stored_grid
+from anatomark.io.stack_spacing import Spacing
 from anatomark.runtime.errors import AnatomarkError
 
 _MOST_WHOLE_VOXELS = 2**29  # about 800 cubed
 _MOST_SHRUNK_VOXELS = 2**28
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
-
-Spacing = float | str | Sequence[float] | None
 
 
 @dataclass(frozen=True)
@@ -74,13 +73,19 @@ def read_labels(path: Path, scan: Grid | None) -> Volume:
     return _read(grid, (plane[i, j] for n, plane in enumerate(stack.planes()) if n in wanted))
 
 
-def is_stack(folder: Path) -> bool:
-    """Whether a folder's TIFF files are slices, and not volumes of their own."""
+def count_slices(folder: Path) -> int:
+    """In the stack that a folder's TIFF files make: 0 if they are volumes of their own, or lone pictures."""
+    files = _families(folder)[0]
+    return len(files) if len(files) > 1 and not has_pages(files[0], if_unreadable=False) else 0
+
+
+def has_pages(path: Path, if_unreadable: bool = True) -> bool:
+    """Whether a file is more than one picture."""
     try:
-        with reading(first := _families(folder)[0][0]), tifffile.TiffFile(first) as file, trusting_structure():
-            return _shape(file)[2] == 1
+        with reading(path), tifffile.TiffFile(path) as file, trusting_structure():
+            return _depth(file) > 1
     except AnatomarkError:
-        return len(_families(folder)[0]) > 1  # reading it will say what is wrong
+        return if_unreadable  # so that it is read, which will say what is wrong
 
 
 def _read(grid: Grid, planes: Iterator[np.ndarray]) -> Volume:
@@ -122,18 +127,21 @@ def _slices(folder: Path) -> tuple[list[Path], int]:
 
 
 def _shape(file: tifffile.TiffFile) -> tuple[int, ...]:
-    """Pages that were written one by one may each count as a series."""
     page, series = file.pages.first, file.series[0]
     limits.check_voxels(page.shape)
     if page.samplesperpixel > 1 or page.photometric not in (0, 1, 3):
         raise AnatomarkError("its voxels are colours", "save it as one grey value a voxel")
     if len(series.get_shape(True)) > 3:
         raise AnatomarkError("it holds several channels or times", "save the one to use as a stack of its own")
-    alike = [other for other in file.series if other.keyframe.shape == page.shape]
-    depth = sum(other.size for other in alike) // page.size
-    if depth < (file.imagej_metadata or {}).get("images", 0):
+    if (depth := _depth(file)) < (file.imagej_metadata or {}).get("images", 0):
         raise EOFError("fewer slices than its header claims")
     return page.imagewidth, page.imagelength, depth
+
+
+def _depth(file: tifffile.TiffFile) -> int:
+    """Pages that were written one by one may each count as a series, and a thumbnail does."""
+    first = file.pages.first
+    return sum(series.size for series in file.series if series.keyframe.shape == first.shape) // first.size
 
 
 def _planes(path: Path) -> Iterator[np.ndarray]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,6 +73,9 @@ def volume_digest(volume: Volume) -> str:
     for channel in channels_of(volume):
         for slab in voxels.slabs(volume.grid.shape):
             digest.update(np.ascontiguousarray(channel.array[:, :, slab].T).data)
+    if isinstance(volume, LabelMap):
+        for mask in chain(volume.covered.values(), [] if volume.ignored is None else [volume.ignored]):
+            digest.update(np.packbits(mask.T).data)
     return digest.hexdigest()
 
 

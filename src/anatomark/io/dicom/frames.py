@@ -1,8 +1,10 @@
 """The frames in one DICOM file: where each lies, and its pixels."""
 
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
+from pydicom.multival import MultiValue
 from pydicom.pixels import iter_pixels
+from pydicom.tag import Tag
 
 from anatomark.io import limits
 from anatomark.runtime.errors import AnatomarkError
 
 _LAYOUT = ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
+_tag = cache(Tag)
 _MOST_SKEW = 0.01
 _AIR = -1024  # Hounsfield units
 # Each attribute, and the functional group that holds it in an enhanced file.
@@ -102,17 +107,24 @@ def read_header(path: Path) -> pydicom.Dataset:
 
 
 def text(holder: Any, keyword: str) -> str:
-    value = holder.get(keyword)
+    value = _value(holder, keyword)
     return "" if value is None else str(value)
 
 
 def numbers(holder: Any, keyword: str) -> np.ndarray:
     """An attribute's values: none if it is absent or empty."""
-    value = holder.get(keyword)
-    found = np.array([] if value is None or value == "" else value, dtype=str).astype(float).ravel()
-    if not np.isfinite(found).all():
+    value = _value(holder, keyword)
+    values = value if isinstance(value, MultiValue | list) else [] if value is None or value == "" else [value]
+    found = [float(one) if isinstance(one, int | float | str) else math.nan for one in values]
+    if not all(map(math.isfinite, found)):
         raise ValueError(f"{keyword} is not a number")
-    return found
+    return np.array(found)
+
+
+def _value(holder: Any, keyword: str) -> Any:
+    """Several times faster than `get`, which raises and catches an error for what is absent."""
+    tag = _tag(keyword)
+    return holder[tag].value if tag in holder else None
 
 
 def number(holder: Any, keyword: str, default: float = 0.0) -> float:
@@ -123,7 +135,7 @@ def items(holder: Any, *keywords: str) -> list[Any]:
     """The items of a sequence, or of the sequences within those, and so on."""
     found = [holder]
     for keyword in keywords:
-        values = [item.get(keyword) or pydicom.Sequence() for item in found]
+        values = [_value(item, keyword) or pydicom.Sequence() for item in found]
         if not all(isinstance(value, pydicom.Sequence) for value in values):
             raise ValueError(f"{keyword} is not a sequence")
         found = [item for value in values for item in value]
@@ -136,8 +148,10 @@ def frame_count(header: pydicom.Dataset) -> int:
 
 def frame_groups(header: pydicom.Dataset, sequence: str) -> list[Any]:
     """For each frame, what holds the attributes of `sequence`: its own group, the shared one, or the header itself."""
+    if not any(_tag(f"{kind}FunctionalGroupsSequence") in header for kind in ("PerFrame", "Shared")):
+        return [header]
     groups = items(header, "PerFrameFunctionalGroupsSequence")
-    if not sequence or not (groups or "SharedFunctionalGroupsSequence" in header):
+    if not sequence:
         return [header] * max(len(groups), 1)
     shared = items(header, "SharedFunctionalGroupsSequence", sequence) or [header]
     return [(items(group, sequence) or shared)[0] for group in groups or [{}]]
