@@ -112,3 +112,10 @@ def test_too_few_cases_are_refused_before_anything_is_written(data, tmp_path):
     with pytest.raises(AnatomarkError, match="at least 3 cases"):
         analyse_shapes(tmp_path / "data", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_empty_mask_is_named(data, tmp_path):
+    shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("=[01].*"))
+    write_volume(LabelMap(np.zeros((4, 4, 4), np.uint8), Grid((4, 4, 4), np.eye(4))), tmp_path / "data/labels/void.nii")
+    warnings = analyse_shapes(tmp_path / "data", tmp_path / "out", vertices=60).warnings
+    assert "void: its labels are empty, so its shapes are left out" in warnings

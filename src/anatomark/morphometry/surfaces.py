@@ -31,6 +31,12 @@ def surface_specimens(
         raise AnatomarkError("the meshes do not have the model's vertices and faces")
     annotations = annotate(dataset, vertices, workers)
     warnings += correspondence_warnings(dataset, annotations)
+    drawn = {n for regions in annotations.regions.values() for n in regions}
+    warnings += [
+        f"{case.name}: its labels are empty, so its shapes are left out"
+        for n, case in enumerate(dataset.cases)
+        if n not in drawn
+    ]
     return {
         dataset.structures[label]: _specimens(
             {dataset.cases[n].name: match for n, match in matches.items()}, [annotations.rotations[n] for n in matches]
