@@ -1,10 +1,10 @@
 """Cross-validated accuracy after each stage of the pipeline, and a learning curve.
 
-    python benchmarks/accuracy.py COHORT/train [--papers]
+    python benchmarks/accuracy.py COHORT/train [--papers] [--costs learned pca jdl dictionary]
     python benchmarks/accuracy.py COHORT/train --curve 5 10 20 --test COHORT/test [--effort 0.25]
 
 Each fold trains one default model, whose stages are then read off or swapped one at a time. `--papers` also trains the
-published detectors and costs, and the dictionary cost, on each fold.
+published detectors on each fold, and `--costs` a shape fit with each of those boundary costs.
 """
 
 import argparse
@@ -16,13 +16,14 @@ import numpy as np
 
 from anatomark.evaluation import evaluate
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
-from anatomark.geometry import Scan
-from anatomark.geometry.raster import paint
+from anatomark.geometry import Scan, overlap
 from anatomark.io.dataset import open_dataset
 from anatomark.model.methods import COSTS, DETECTORS
+from anatomark.preparation import prepare
 from anatomark.shapes.membrane import folded_faces
 from anatomark.training.folds import folds
 from anatomark.training.run import run_training
+from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 FOLDS = 3
 
@@ -37,26 +38,19 @@ def landmark_variants(training, papers):
     return variants
 
 
-def shape_variants(training, papers):
-    own, prepared = training.model.pipeline.labeller, training.prepared
-
-    def changed(**fields):
-        return replace(own, structures=tuple(replace(model, **fields) for model in own.structures))
-
-    variants = {
-        "+ shape fit, `learned` cost": changed(region=None, whole=None),
-        "+ region network": changed(whole=None),
-    }
-    for name in ("pca", "jdl", "dictionary") if papers else ():
-        costs = [tuple(COSTS[name](prepared.surfaces[label], prepared.context)) for label in own.labels]
-        parts = [replace(m, costs=c, region=None, whole=None) for m, c in zip(own.structures, costs, strict=True)]
-        variants[f"shape fit, `{name}` cost"] = replace(own, structures=tuple(parts))
-    return variants
+def shape_variants(training, costs):
+    """Pipelines by name: the network's, and a shape fit for each of `costs`, which needs anchors of its own."""
+    variants, named = {}, len(training.model.landmark_names)
+    for name in costs:
+        prepared = replace(prepare(training.dataset), context=training.prepared.context)
+        methods = Methods(None, COSTS[name], None if name != "learned" else False)
+        variants[f"shape fit, `{name}` cost"] = train_pipeline(prepared, learn_shapes(prepared), named, methods, None)
+    return variants | {"network": training.model.pipeline}
 
 
-def score_stages(case, model, landmark_models, labellers):
+def score_stages(case, model, landmark_models, pipelines):
     """{stage: errors in mm}, and {stage: Dice of each structure}."""
-    scan = Scan.from_volume(case.read_image(), model.intensity, model.voxel)
+    scan = Scan.from_channels(case.read_image(), (model.intensity, *model.further_intensities), model.voxel)
     errors, dice = {}, {}
     if case.landmarks is not None:
         positions = {"locator": model.pipeline.landmarks.locator.locate(scan)[0].positions}
@@ -65,18 +59,15 @@ def score_stages(case, model, landmark_models, labellers):
             misses = found[: len(case.landmarks)] - case.landmarks.positions
             errors[name] = np.linalg.norm(misses[case.landmarks.present], axis=1)
     if (truth := case.read_labels()) is not None:
-        placement = model.pipeline.landmarks.place(scan)
-        starts = model.pipeline.starts(scan, placement)
-        stages = {"mean shape on the detected anchors": paint(starts, truth.grid, model.pipeline.labeller.touching)}
-        for name, labeller in labellers.items():
-            stages[name] = labeller.paint(labeller.label(scan, placement.rotation, starts), truth.grid)
-        for name, painted in stages.items():
-            masks = [(painted == label, truth.array == label) for label in model.structures]
-            dice[name] = [2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in masks if b.any()]
+        for name, pipeline in pipelines.items():
+            start = pipeline.start(scan, pipeline.landmarks.place(scan))
+            painted = pipeline.labeller.paint(pipeline.labeller.label(scan, start), truth.grid)
+            masks = [(painted.mask(label), truth.mask(label)) for label in model.structures]
+            dice[name] = [overlap.dice(own, wanted) for own, wanted in masks if wanted.any()]
     return errors, dice
 
 
-def cross_validate(data, papers, effort):
+def cross_validate(data, papers, costs, effort):
     dataset = open_dataset(data)
     errors, dice, landmarks, structures = defaultdict(list), defaultdict(list), [], []
     flagged, folded = set(), 0
@@ -85,8 +76,8 @@ def cross_validate(data, papers, effort):
             training = run_training(dataset.subset(set(range(len(dataset.cases))) - set(part)), effort=effort)
             model, cases, workers = training.model, dataset.subset(part).cases, training.prepared.context.workers
             landmark_models = landmark_variants(training, papers) if model.landmark_names else {}
-            labellers = shape_variants(training, papers) if model.structures else {}
-            for scores in workers.map(lambda case: score_stages(case, model, landmark_models, labellers), cases):  # noqa: B023
+            pipelines = shape_variants(training, costs) if model.structures else {}
+            for scores in workers.map(lambda case: score_stages(case, model, landmark_models, pipelines), cases):  # noqa: B023
                 for table, rows in zip((errors, dice), scores, strict=True):
                     for name, values in rows.items():
                         table[name].extend(values)
@@ -138,6 +129,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--papers", action="store_true")
+    parser.add_argument("--costs", nargs="+", choices=COSTS, default=[])
     parser.add_argument("--curve", type=int, nargs="+")
     parser.add_argument("--test")
     parser.add_argument("--effort", type=float, default=1.0)
@@ -145,4 +137,4 @@ if __name__ == "__main__":
     if arguments.curve:
         learning_curve(arguments.data, arguments.test, arguments.curve, arguments.effort)
     else:
-        cross_validate(arguments.data, arguments.papers, arguments.effort)
+        cross_validate(arguments.data, arguments.papers, arguments.costs, arguments.effort)

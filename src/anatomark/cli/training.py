@@ -71,15 +71,24 @@ def _check_target(path: Path, overwrite: bool) -> None:
         raise AnatomarkError(f"{path}: it cannot be written ({error.strerror}); choose another place") from error
 
 
+def _show_heading(measure: str, scans: int) -> None:
+    terminal.say(f"Expected accuracy: {measure} on {scans} left-out scan{'s' * (scans != 1)}, after shorter training")
+    terminal.say()
+
+
 def _show_expected_accuracy(training: Training) -> None:
     model, trials = training.model, training.trials
-    terminal.say(f"Expected accuracy, from quickly trained models on {len(trials)} left-out scans:")
-    terminal.say()
-    if model.structures:
-        dice = {name: [t.dice[label] for t in trials if label in t.dice] for label, name in model.structures.items()}
+    if scored := [trial.dice for trial in trials if trial.dice]:
+        _show_heading("Dice", len(scored))
+        dice = {name: [own[label] for own in scored if label in own] for label, name in model.structures.items()}
         rows = [(name, f"{np.mean(own):.3f}", f"{min(own):.3f}") for name, own in dice.items() if own]
         terminal.table(("Structure", "Dice", "Worst"), rows)
+    elif model.structures:
+        terminal.say(
+            "No case could be left out, so the masks' accuracy is unknown and their quality is not calibrated."
+        )
     if model.landmark_names:
+        _show_heading("landmark error", sum(bool(np.isfinite(trial.errors).any()) for trial in trials))
         figures = zip(model.landmark_names, model.calibration.usual_errors, model.calibration.usual_radii, strict=True)
         rows = [(name, figure(error, ".2f"), figure(radius, ".2f")) for name, error, radius in figures]
         terminal.table(("Landmark", "Mean mm", "90% radius mm"), rows)
