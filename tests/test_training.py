@@ -82,6 +82,18 @@ def test_a_mask_that_no_mesh_can_follow_is_named(tmp_path):
     assert warning.startswith("case_03: the mesh of egg")
 
 
+def test_scattered_lesions_have_no_fixed_form_and_are_prepared_all_the_same(tmp_path):
+    for number in range(5):
+        case = subject(number, {1: phantoms.lesions(number)})
+        write_case(tmp_path, number, case.image, case.labels)
+    phantoms.name_structures(tmp_path, {1: "lesions"})
+    prepared = prepare(dataset := open_dataset(tmp_path), workers=Workers(1))
+    assert not prepared.annotations.forms[1].fixed and not prepared.annotations.matches and not prepared.surfaces
+    assert all(example.present.tolist() == [True] for example in prepared.examples.values())
+    (warning,) = correspondence_warnings(dataset, prepared.annotations)
+    assert warning.startswith("lesions has no fixed form")
+
+
 def test_anchors_are_in_view_if_own_meshes_pass_the_edge_of_every_scan(tmp_path):
     write_own_meshes(tmp_path, labels=False)
     for number in range(3):

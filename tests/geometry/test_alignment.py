@@ -28,6 +28,6 @@ def test_a_known_map_is_found(freedom, scales):
     wanted = placement(Rotation.from_rotvec([0.1, -0.2, 0.1]).as_matrix() * scales, np.zeros(3), np.array([40, 5, -9]))
     source = Cloud.of(mesh)
     alignment = Alignment(source, source.moved(wanted))
-    error, found = alignment.refined(alignment.starts(np.eye(3), cut=False)[0], 25, freedom)
-    assert error < 1e-3
-    np.testing.assert_allclose(found, wanted, atol=0.02)
+    found = alignment.refined(alignment.starts(np.eye(3), cut=False)[0], 25, freedom)
+    assert found.error < 1e-3
+    np.testing.assert_allclose(found.affine, wanted, atol=0.02)

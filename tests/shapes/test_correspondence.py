@@ -1,12 +1,16 @@
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from shapes import phantoms
 from shapes.phantoms import ellipsoid, pieces_and_tunnels, subject
 
 from anatomark.geometry import Grid, Volume
-from anatomark.geometry.transforms import rotation_angle
+from anatomark.geometry.transforms import REFLECTION, rotation_angle
+from anatomark.preparation.poses import find_poses
 from anatomark.runtime.workers import Workers
+from anatomark.shapes import correspondence
 from anatomark.shapes.correspondence import correspond
+from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.orientation import orient
 from anatomark.shapes.outline import Outline, drawn_onto, solid
 from anatomark.shapes.region import Region
@@ -138,6 +142,47 @@ def test_poses_are_found_from_a_jaw(any_pose):
     found = orient([{1: region(case.labels)} for case in cases], Workers(1))
     offsets = np.array([case.rotation.T @ rotation for case, rotation in zip(cases, found, strict=True)])
     assert rotation_angle(offsets[0].T @ offsets).max() < 15
+
+
+def bone(points):
+    """A shaft with a head to one side and a knob in front, so that it differs from its mirror image."""
+    shaft = (np.hypot(points[:, 0], points[:, 1]) < 9) & (np.abs(points[:, 2] + 5) < 52)
+    return shaft | ellipsoid((17, 0, 46), 15)(points) | ellipsoid((0, -12, 30), (8, 12, 9))(points)
+
+
+def annotated_poses(regions, mirror):
+    return find_poses(np.empty((len(regions), 0, 3)), [{1: own} for own in regions], 144, Workers(1), mirror=mirror)
+
+
+def test_a_single_turned_case_and_the_other_side_are_each_found():
+    turn = Rotation.from_euler("xz", [130, 40], degrees=True).as_matrix()
+    maps = [turn, np.eye(3), REFLECTION, np.eye(3), np.eye(3), REFLECTION, np.eye(3)]
+    plain = [region(subject(number, {1: bone}).labels) for number in range(len(maps))]
+    regions = [own.turned(linear) for own, linear in zip(plain, maps, strict=True)]
+    poses = annotated_poses(regions, mirror=True)
+    assert not poses.varies and rotation_angle(poses.frames[0] @ turn.T) < 20
+    assert all(np.array_equal(frame, np.eye(3)) for frame in poses.frames[1:])
+    matches = correspond(regions, poses.axes, 600, Workers(1))[1]
+    assert [match.mirrored for match in matches] == [linear is REFLECTION for linear in maps]
+    for match, own, linear in zip(matches, plain, maps, strict=True):
+        wanted = correspondence.match(ShapeModel.learn([matches[1].shape]).mean, own, np.eye(3)).mesh.vertices
+        assert np.linalg.norm(match.mesh.vertices @ linear - wanted, axis=1).mean() < 3
+        assert match.dice > 0.9 and match.mesh.volume > 0 and match.shape.volume > 0
+
+
+def test_training_leaves_bones_of_both_sides_upright():
+    regions = [region(subject(n, {1: bone}).labels).turned(REFLECTION if n % 2 else np.eye(3)) for n in range(5)]
+    poses = annotated_poses(regions, mirror=False)
+    assert not poses.varies and all(np.array_equal(axes, np.eye(3)) for axes in poses.axes)
+
+
+def test_how_much_of_a_shaft_is_in_view_does_not_move_the_vertices_at_its_joint():
+    labels = subject(0, {1: bone}).labels
+    matches = matched([region(labels.cropped(np.s_[:, :, first:])) for first in (9, 12, 15, 18, 21)])
+    joint = matches[-1].seen & (matches[-1].mesh.vertices[:, 2] > matches[-1].mesh.vertices[:, 2].max() - 25)
+    places = np.array([match.mesh.vertices[joint] for match in matches])
+    assert np.linalg.norm(places - places.mean(axis=0), axis=2).mean() < 0.7
+    assert (np.diff([match.seen.sum() for match in matches]) < 0).all()
 
 
 def test_a_symmetric_shape_that_is_always_upright_is_never_turned_over():

@@ -1,17 +1,22 @@
 """Laying one surface on another by closest points."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from anatomark.geometry.cloud import Cloud, nearest
 from anatomark.geometry.grid import Grid
-from anatomark.geometry.transforms import nearest_rotation
+from anatomark.geometry.transforms import ALIKE_DEGREES, nearest_rotation, rotation_angle
 from anatomark.runtime.compiled import kernel
 
 Freedom = Literal["similarity", "affine"]
 
+_FEW_POINTS = 360  # on which many starts are tried
+_QUARTER_TURNS = Rotation.create_group("O").as_matrix()
 _TURNS = [np.cross(axis, np.eye(3)) for axis in np.eye(3)]
 _LINEAR_MOVES = {"similarity": [*_TURNS, np.eye(3)], "affine": list(np.eye(9).reshape(9, 3, 3))}
 # (parameters, 12): the changes of a (3, 4) map that each freedom allows.
@@ -30,6 +35,20 @@ class Pulls:
     offsets: np.ndarray
     weights: np.ndarray
     error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A (4, 4) `affine` map, and the mean squared distance in mm^2 that is left."""
+
+    error: float
+    affine: np.ndarray
+
+    @cached_property
+    def rotation(self) -> np.ndarray:
+        """(3, 3), without the scale; a reflection if the map is one."""
+        left, _, right = np.linalg.svd(self.affine[:3, :3])
+        return left @ right
 
 
 def pulls(
@@ -59,7 +78,8 @@ def pulls(
 class Alignment:
     """Iterated closest points from `source` to `target`. Each is known only within its view, if it has one.
 
-    `kinds` are those of `pulls`. `spring` resists turning the source; a well-marked shape holds its own by about 0.1.
+    `kinds` are those of `pulls`. `spring` draws the source's rotation to `rest`; a well-marked shape holds its own by
+    about 0.1. Only every `stride`-th point seeks, among all of the other's.
     """
 
     source: Cloud
@@ -68,6 +88,26 @@ class Alignment:
     target_view: Grid | None = None
     kinds: tuple[np.ndarray, np.ndarray] | None = None
     spring: float = 0.0
+    rest: np.ndarray = field(default_factory=lambda: np.eye(3))
+    stride: int = 1
+
+    def principal_turns(self) -> np.ndarray:
+        """The (24, 3, 3) rotations that lay the source's principal axes along the target's. Negated, they reflect."""
+        own, other = (np.linalg.eigh(cloud.covariance)[1] for cloud in (self.source, self.target))
+        return other @ _QUARTER_TURNS @ own.T * np.sign(np.linalg.det(own @ other))
+
+    def thinned(self, count: int, *, cut: bool) -> "Alignment":
+        """With about `count` points of each cloud in view. A target that is `cut` may show little of the source."""
+        counts = int(count * np.clip(self.source.area / self.target.area, 1, 8)) if cut else count, count
+        kinds = self.kinds and (self.kinds[0][self.source.evenly(counts[0])], self.kinds[1][self.target.evenly(count)])
+        return replace(self, source=self.source.thinned(counts[0]), target=self.target.thinned(count), kinds=kinds)
+
+    def searched(self, rotations: Iterable[np.ndarray], *, cut: bool = False, count: int = 1) -> list[Fit]:
+        """Up to `count` unlike similarities that are reached from these rotations, the best first."""
+        rough = replace(self.thinned(_FEW_POINTS, cut=cut), stride=3)
+        fits = [rough.refined(start, 4) for rotation in rotations for start in self.starts(rotation, cut=cut)]
+        fits = [rough.refined(fit.affine, 8) for fit in _distinct(fits, 4 * count)]
+        return _distinct([self.refined(fit.affine, 3) for fit in _distinct(fits, count + 1)], count)
 
     def starts(self, rotation: np.ndarray, *, cut: bool) -> list[np.ndarray]:
         """Maps to start from, which turn the source by `rotation`. A target that is `cut` tells nothing of its size."""
@@ -80,21 +120,24 @@ class Alignment:
         end = source[heights >= heights.max() - np.ptp(target.points @ away)]
         return [placement(rotation, part.centre, target.centre) for part in (end, source)]
 
-    def refined(self, affine: np.ndarray, steps: int, freedom: Freedom = "similarity") -> tuple[float, np.ndarray]:
-        """The mean squared distance in mm^2 before the last step, and the (4, 4) map after it."""
+    def refined(self, affine: np.ndarray, steps: int, freedom: Freedom = "similarity") -> Fit:
+        """The (4, 4) map after some steps from `affine`. Its error is that before the last one."""
         source, target, error = self.source, self.target, np.inf
-        spacing = np.sqrt(target.area / len(target))
+        scale = np.cbrt(abs(np.linalg.det(affine)))
+        spacing = np.sqrt(max(target.area / len(target), scale**2 * source.area / len(source)))
+        few = [np.arange(len(cloud)) % self.stride == 0 for cloud in (source, target)]
         for _ in range(steps):
             moved = source.moved(affine)
             shown = _shown(self.target_view, moved.points)
-            known = _shown(self.source_view and self.source_view.moved(affine), target.points)
-            if min(np.count_nonzero(shown), np.count_nonzero(known)) < 4:
-                return np.inf, affine
-            drawn = pulls(moved, target, spacing, (shown, known), self.kinds)
+            known = _shown(self.source_view, (target.points - affine[:3, 3]) @ np.linalg.inv(affine[:3, :3]).T)
+            seeking = shown & few[0], known & few[1]
+            if min(map(np.count_nonzero, seeking)) < 4:
+                return Fit(np.inf, affine)
+            drawn = pulls(moved, target, spacing, seeking, self.kinds)
             # Sliding out of each other's view must not pass for a good fit.
             error = drawn.error / max(shown.mean(), known.mean()) ** 2
             affine = self._step(moved, drawn, affine, freedom) @ affine
-        return error, affine
+        return Fit(error, affine)
 
     def _step(self, moved: Cloud, drawn: Pulls, affine: np.ndarray, freedom: Freedom) -> np.ndarray:
         """One Gauss-Newton step, mostly on the distances across the surface."""
@@ -104,7 +147,13 @@ class Alignment:
         if self.spring:
             turns = _MOVES["similarity"][:3] / 2
             matrix += self.spring * weight * turns.T @ turns
-            side -= self.spring * weight * radius * turns.T @ (turns @ affine[:3].ravel())
+            side -= (
+                self.spring
+                * weight
+                * radius
+                * turns.T
+                @ (turns @ np.c_[affine[:3, :3] @ self.rest.T, np.zeros(3)].ravel())
+            )
         matrix = moves @ matrix @ moves.T + _DAMPING * weight * np.eye(len(moves))
         change = (np.linalg.solve(matrix, moves @ side) @ moves).reshape(3, 4)
         linear = change[:, :3] / radius
@@ -121,6 +170,15 @@ def placement(linear: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.
     return affine
 
 
+def _distinct(fits: Iterable[Fit], count: int) -> list[Fit]:
+    """The best few of which no two are turned alike."""
+    chosen: list[Fit] = []
+    for fit in sorted(fits, key=lambda fit: fit.error):
+        if len(chosen) < count and all(rotation_angle(fit.rotation.T @ own.rotation) > ALIKE_DEGREES for own in chosen):
+            chosen.append(fit)
+    return chosen
+
+
 def _shown(view: Grid | None, points: np.ndarray) -> np.ndarray:
     return np.ones(len(points), bool) if view is None else view.contains(points)
 
@@ -130,7 +188,7 @@ def _normal_equations(
     points: np.ndarray, normals: np.ndarray, offsets: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     matrix, side, place = np.zeros((12, 12)), np.zeros(12), np.ones(4)
-    for n in range(len(points)):
+    for n in np.flatnonzero(weights):
         place[0], place[1], place[2] = points[n, 0], points[n, 1], points[n, 2]
         for a in range(3):
             for b in range(3):

@@ -1,6 +1,7 @@
 """Surfaces as points with normals, and how far one lies from another."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +28,10 @@ class Cloud:
     def of(cls, mesh: Mesh) -> "Cloud":
         """The vertices, in their own order."""
         return cls(mesh.vertices, mesh.normals, mesh.vertex_areas)
+
+    @classmethod
+    def joined(cls, clouds: Sequence["Cloud"]) -> "Cloud":
+        return cls(*(np.concatenate([getattr(cloud, field.name) for cloud in clouds]) for field in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.points)

@@ -8,6 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from anatomark.geometry.mesh import unit
 
+REFLECTION = np.diag([-1.0, 1, 1])  # from left to right
+ALIKE_DEGREES = 25  # closest points lead from one of two such rotations to the other
 _ROUNDS = 6
 
 
@@ -87,6 +89,18 @@ def nearest_rotation(matrices: np.ndarray) -> np.ndarray:
 def rotation_angle(rotations: np.ndarray) -> np.ndarray:
     """Degrees turned by each (..., 3, 3) rotation."""
     return np.degrees(np.arccos(np.clip((np.trace(rotations, axis1=-2, axis2=-1) - 1) / 2, -1, 1)))
+
+
+def proper(matrices: np.ndarray) -> np.ndarray:
+    """Each (..., 3, 3) rotation as it is, and each reflection followed by `REFLECTION`, which makes it a rotation."""
+    return np.where(np.linalg.det(matrices)[..., None, None] < 0, REFLECTION @ matrices, matrices)
+
+
+def usual_rotation(rotations: np.ndarray) -> np.ndarray:
+    """The mean of the largest group of (n, 3, 3) rotations that are alike, which a few turned ones do not move."""
+    some = rotations[:: len(rotations) // 200 + 1]
+    alike = rotation_angle(some.transpose(0, 2, 1)[:, None] @ rotations) < ALIKE_DEGREES
+    return nearest_rotation(rotations[alike[alike.sum(axis=1).argmax()]].sum(axis=0))
 
 
 def random_rotations(rng: np.random.Generator, count: int, degrees: float | np.ndarray | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomark.io.dataset import Dataset
 from anatomark.preparation.grids import case_grid, working_lengths
-from anatomark.preparation.poses import find_rotations
+from anatomark.preparation.poses import find_poses
 from anatomark.preparation.structures import read_structures
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.correspondence import Match, correspond
@@ -37,8 +37,11 @@ class Annotations:
     ignored: dict[int, Region]
 
 
-def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annotations:
-    """Everything that follows from the labels, meshes and landmarks, without reading a scan's voxels."""
+def annotate(dataset: Dataset, vertices: int | None, workers: Workers, *, mirror: bool = False) -> Annotations:
+    """Everything that follows from the labels, meshes and landmarks, without reading a scan's voxels.
+
+    With `mirror`, cases of the rarer side, such as left bones among right ones, are reflected to match the others.
+    """
     cases = dataset.cases
     grids = workers.map(case_grid, cases)
     voxel, extent = working_lengths(grids)
@@ -53,12 +56,11 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
         for label in dataset.structures
     }
     regions = {label: found for label, found in regions.items() if found}
-    turned = find_rotations(landmarks, [own.regions for own in read], extent, workers)
-    rotations = [turned.get(n, np.eye(3)) for n in range(len(cases))]
-    unposed = tuple(n for n in range(len(cases)) if turned and n not in turned and np.isfinite(landmarks[n]).any())
+    poses = find_poses(landmarks, [own.regions for own in read], extent, workers, mirror=mirror)
+    unposed = tuple(n for n in poses.unknown if poses.varies and np.isfinite(landmarks[n]).any())
 
     def learn(label: int) -> tuple[Form, list[Match]]:
-        own, turns = list(regions[label].values()), [rotations[n] for n in regions[label]]
+        own, turns = list(regions[label].values()), [poses.axes[n] for n in regions[label]]
         meshes = [read[n].meshes[label] for n in regions[label] if label in read[n].meshes]
         if vertices or len(meshes) < len(own) or not all(np.array_equal(m.faces, meshes[0].faces) for m in meshes):
             return correspond(own, turns, vertices, workers)
@@ -73,5 +75,16 @@ def annotate(dataset: Dataset, vertices: int | None, workers: Workers) -> Annota
     touching = tuple(sorted((a, b) for (a, b), n in contacts.items() if 2 * n > len(regions[a].keys() & regions[b])))
     ignored = {n: own.ignored for n, own in enumerate(read) if own.ignored}
     return Annotations(
-        voxel, extent, landmarks, missing, regions, forms, matches, touching, rotations, bool(turned), unposed, ignored
+        voxel,
+        extent,
+        landmarks,
+        missing,
+        regions,
+        forms,
+        matches,
+        touching,
+        poses.frames,
+        poses.varies,
+        unposed,
+        ignored,
     )

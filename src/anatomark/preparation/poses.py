@@ -1,33 +1,89 @@
-"""How each case is turned."""
+"""How each case is turned, and which side it is of."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from anatomark.geometry.transforms import nearest_rotation, procrustes, rotation_angle
+from anatomark.geometry.transforms import (
+    ALIKE_DEGREES,
+    REFLECTION,
+    Similarity,
+    procrustes,
+    proper,
+    rotation_angle,
+    usual_rotation,
+)
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.orientation import orient
+from anatomark.shapes.orientation import is_handed, orient
 from anatomark.shapes.region import Region
 
-_TURNED_DEGREES, _TURNED_SHARE = 40, 0.15  # pose varies if more of the cases are turned further from the mean
+_TURNED_DEGREES, _TURNED_OVER_DEGREES = 40, 100
+_TURNED_SHARE, _MOST = 0.1, 0.45  # of the cases
 _LEAST_BREADTH = 0.02  # of a scan's side; landmarks nearer to one line fix no rotation
 
 
-def find_rotations(
-    landmarks: np.ndarray, regions: Sequence[dict[int, Region]], extent: float, workers: Workers
-) -> dict[int, np.ndarray]:
-    """The anatomical axes of each case whose annotations fix them, or nothing if all lie about the same way."""
+@dataclass(frozen=True, eq=False)
+class Poses:
+    """For each case, the `axes` by which its meshes are drawn, which reflect if it is of the other side, and the
+    `frames` in which its scan is learnt from. The frames are the scan's own, unless it is turned or pose `varies`.
+
+    `unknown` are the cases whose annotations fix no pose.
+    """
+
+    axes: list[np.ndarray]
+    frames: list[np.ndarray]
+    varies: bool
+    unknown: list[int]
+
+
+def find_poses(
+    landmarks: np.ndarray, regions: Sequence[dict[int, Region]], extent: float, workers: Workers, *, mirror: bool
+) -> Poses:
+    """From the landmarks if they are enough, or else the masks. Sides are told apart only with `mirror`."""
+    axes, cut = np.tile(np.eye(3), (len(regions), 1, 1)), np.zeros(len(regions), bool)
     broad = np.array([_breadth(points[np.isfinite(points[:, 0])]) > _LEAST_BREADTH * extent for points in landmarks])
     if broad.all() or (not any(regions) and broad.mean() >= 0.5):
         posed = np.flatnonzero(broad).tolist()
-        rotations = np.array([pose.rotation for pose in procrustes(landmarks[posed])[1]])
+        axes[posed] = _from_landmarks(landmarks[posed], mirror)
     elif posed := [n for n, found in enumerate(regions) if found]:
-        rotations = np.array(orient([regions[n] for n in posed], workers))
-        rotations = rotations @ nearest_rotation(rotations.sum(axis=0)).T
+        axes[posed] = orient([regions[n] for n in posed], workers, mirror=mirror)
+        cut[posed] = [any(region.truncated for region in regions[n].values()) for n in posed]
     else:
-        return {}
-    varies = np.mean(rotation_angle(rotations) > _TURNED_DEGREES) > _TURNED_SHARE
-    return dict(zip(posed, rotations, strict=True)) if varies else {}
+        return Poses(list(axes), list(axes), False, [])
+    axes[posed] = axes[posed] @ usual_rotation(proper(axes[posed])).T
+    rotations = proper(axes)
+    angles = rotation_angle(rotations)
+    # A slab through an organ, as of a heart, is planned on it: new ones will be turned as these are, and no further.
+    turned = angles > np.where(cut, _TURNED_OVER_DEGREES, _TURNED_DEGREES)
+    varies = turned.sum() > max(_TURNED_SHARE * len(posed), 1) or np.mean(angles[posed] > _TURNED_DEGREES) > _MOST
+    if not varies:
+        # Predictions start upright too, so that a vertex means the same in both.
+        slight = angles < ALIKE_DEGREES
+        axes[slight] = np.where(np.linalg.det(axes[slight])[:, None, None] < 0, REFLECTION, np.eye(3))
+        rotations[~turned] = np.eye(3)
+    return Poses(list(axes), list(rotations), bool(varies), sorted({*range(len(regions))} - {*posed}))
+
+
+def _from_landmarks(landmarks: np.ndarray, mirror: bool) -> np.ndarray:
+    reflected = np.zeros(len(landmarks), bool)
+    if mirror:
+        reference = landmarks[np.isfinite(landmarks[..., 0]).sum(axis=1).argmax()]
+        gains = np.array([_misfit(reference, own) / _misfit(reference, own @ REFLECTION) for own in landmarks])
+        reflected = (gains > 1) != (np.mean(gains > 1) > 0.5) if is_handed(gains) else reflected
+    sides = np.where(reflected[:, None, None], REFLECTION, np.eye(3))
+    return sides @ np.array([pose.rotation for pose in procrustes(landmarks @ sides)[1]])
+
+
+def _misfit(source: np.ndarray, target: np.ndarray) -> float:
+    """The share of the target's spread that a similarity leaves. It has a floor, as three points fit either way."""
+    both = np.isfinite(source[:, 0] + target[:, 0])
+    if both.sum() < 3:
+        return 1.0
+    source, target = source[both], target[both]
+    return (
+        float(np.mean((Similarity.fit(source, target).apply(source) - target) ** 2) / target.var(axis=0).mean()) + 1e-4
+    )
 
 
 def _breadth(points: np.ndarray) -> float:

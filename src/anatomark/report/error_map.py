@@ -9,14 +9,14 @@ from scipy.spatial import KDTree
 
 from anatomark.evaluation.overlap import MaskPair
 from anatomark.geometry import Mesh
-from anatomark.geometry.transforms import Similarity, procrustes
+from anatomark.geometry.alignment import Alignment
+from anatomark.geometry.cloud import Cloud
+from anatomark.geometry.transforms import procrustes
 
 _SMOOTHED_VOXELS, _SMOOTHING_ROUNDS = 2, (2, 200)
 _LEAST_SHARE = 0.01  # of the usual number of voxels, for a vertex to count as seen
-_ALIGNING_POINTS = 400
-_ALIGNING_ROUNDS = 15
-_FLIPS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
-_TURNING_MUST_GAIN = 0.75  # so that a nearly symmetric shape is not turned over for nothing
+_ALIGNING_POINTS = 1000
+_TURNING_MUST_GAIN = 0.55  # of the squared distance, so that a nearly symmetric shape is not turned over for nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,28 +53,19 @@ def error_map(measured: Sequence[tuple[Mesh, np.ndarray]]) -> ErrorMap:
     for mesh, errors in measured:
         templates[len(mesh.vertices), mesh.faces.tobytes()].append((mesh, errors))
     groups = sorted(templates.values(), key=len, reverse=True)
-    means = [procrustes(np.array([mesh.vertices for mesh, _ in group]))[0] for group in groups]
-    nearest = [np.arange(len(means[0])), *(_nearest_vertices(means[0], mean) for mean in means[1:])]
+    means = [group[0][0].moved(procrustes(np.array([mesh.vertices for mesh, _ in group]))[0]) for group in groups]
+    nearest = [np.arange(len(means[0].vertices)), *(_nearest_vertices(means[0], mean) for mean in means[1:])]
     sums = [np.sum([errors for _, errors in group], axis=0) for group in groups]
     carried = [own[order] * len(own) / len(order) for own, order in zip(sums, nearest, strict=True)]
     parts, shares = np.sum(carried, axis=0).T
     errors = parts / np.where(shares > _LEAST_SHARE * shares.mean(), shares, np.nan)
     overall = np.mean([errors[:, 0].sum() for _, errors in measured])
-    return ErrorMap(Mesh(means[0], groups[0][0][0].faces), errors, float(overall), len(measured))
+    return ErrorMap(means[0], errors, float(overall), len(measured))
 
 
-def _nearest_vertices(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """For each point of `source`, the nearest of `target` once the two centred shapes are aligned."""
-    tree, few = KDTree(target), source[:: len(source) // _ALIGNING_POINTS + 1]
-    axes = [np.linalg.eigh(points.T @ points)[1] for points in (source, target)]
-    turns = [axes[1] * flip * np.linalg.det(axes[1] @ axes[0]) @ axes[0].T for flip in _FLIPS]
-    poses, gaps = [], list[float]()
-    for turn in [np.eye(3), *turns]:
-        pose = Similarity(turn, float(target.std() / source.std()), np.zeros(3))
-        for _ in range(_ALIGNING_ROUNDS):
-            distances, nearest = tree.query(pose.apply(few))
-            fit = Similarity.fit(pose.scale * few, target[nearest], scaling=False)
-            pose = Similarity(fit.rotation, pose.scale, fit.translation)
-        poses.append(pose)
-        gaps.append(distances.mean() * (1 if gaps else _TURNING_MUST_GAIN))
-    return tree.query(poses[int(np.argmin(gaps))].apply(source))[1]
+def _nearest_vertices(source: Mesh, target: Mesh) -> np.ndarray:
+    """For each vertex of `source`, the nearest of `target` once the two shapes are aligned."""
+    alignment = Alignment(Cloud.of(source), Cloud.of(target)).thinned(_ALIGNING_POINTS, cut=False)
+    (upright,), (turned,) = alignment.searched([np.eye(3)]), alignment.searched(alignment.principal_turns())
+    best = turned if turned.error < _TURNING_MUST_GAIN * upright.error else upright
+    return KDTree(target.vertices).query(Cloud.of(source).moved(best.affine).points)[1]

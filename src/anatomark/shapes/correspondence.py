@@ -5,12 +5,12 @@ what it draws, so that it belongs to no single subject.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from anatomark.geometry import Mesh
-from anatomark.geometry.transforms import Similarity, nearest_rotation
+from anatomark.geometry.transforms import REFLECTION, Similarity, nearest_rotation, proper
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.drawing import draw_template
 from anatomark.shapes.form import Form, Layout, usual_parts
@@ -24,13 +24,13 @@ _CANDIDATES = 5  # masks that are meshed, to choose the first template from
 _FEWEST_VERTICES, _MOST_VERTICES = 600, 8000
 _MOST_FOR_THIN_SHAPES = 32_000
 _TEMPLATE_HOLDS = 0.8  # Dice of a template against its own mask, below which it has too few vertices
-_CUT = 0.25  # `Region.cut_share` above which a mask does not show its structure's extent
 
 
 @dataclass(frozen=True, eq=False)
 class Match:
     """A case's corresponding `mesh`, its Dice against the mask, and whether the scan's edge cuts the structure.
 
+    `mask_volume` is in mm^3, and NaN if the user gave only the mesh.
     `shape` is the mesh as a shape model takes it: with any part that the case lacks filled in, and reflected in x if
     the case is `mirrored`. `seen` (vertices,) is false on a lacking part, and beyond the scan's edge.
     """
@@ -40,29 +40,37 @@ class Match:
     cut: bool
     shape: Mesh
     seen: np.ndarray
+    mask_volume: float = np.nan
     mirrored: bool = False
 
     @classmethod
     def given(cls, mesh: Mesh, region: Region) -> "Match":
         """For the user's own mesh, all of which is known."""
-        return cls(mesh, region.dice(mesh), region.cut_share > 0, mesh, np.ones(len(mesh.vertices), bool))
+        return cls(
+            mesh, region.dice(mesh), region.cut_share > 0, mesh, np.ones(len(mesh.vertices), bool), region.volume
+        )
 
 
 def correspond(
-    regions: Sequence[Region], rotations: Sequence[np.ndarray], vertices: int | None, workers: Workers
+    regions: Sequence[Region], axes: Sequence[np.ndarray], vertices: int | None, workers: Workers
 ) -> tuple[Form, list[Match]]:
     """A structure's form, and a mesh for each of its masks; none if it has no fixed form.
 
-    `rotations` give each case's anatomical axes, roughly. The meshes have about `vertices` vertices; by default one
-    every voxel or so, between 600 and 8,000. A shape too thin for that many gets more.
+    `axes` give each case's anatomical axes, roughly, and reflect if it is of the other side. The meshes have about
+    `vertices` vertices: by default one for each voxel's face, from 600 to 8,000. A shape too thin for those gets more.
     """
     cases = range(len(regions))
-    layouts = workers.map(lambda n: Layout.of(regions[n].drawn, rotations[n]), cases)
+    layouts = workers.map(lambda n: Layout.of(regions[n].drawn, axes[n]), cases)
+    rotations = list(proper(np.array(axes)))
+    alike = [
+        region.turned(REFLECTION) if np.linalg.det(own) < 0 else region
+        for region, own in zip(regions, axes, strict=True)
+    ]
 
     def matched(template: Mesh, chosen: Sequence[int]) -> list[Match]:
-        return workers.map(lambda n: match(template, regions[n], rotations[n]), chosen)
+        return workers.map(lambda n: match(template, regions[n], axes[n]), chosen)
 
-    template = _first_template(regions, rotations, layouts, vertices, workers)
+    template = _first_template(alike, rotations, layouts, vertices, workers)
     first = np.unique(np.linspace(0, len(regions) - 1, _FIRST_CASES).astype(int)).tolist()
     for _ in range(_ROUNDS):
         matches = matched(template, first)
@@ -73,10 +81,14 @@ def correspond(
     return Form.learn(layouts, fixed=fixed), matched(template, cases) if fixed else []
 
 
-def match(template: Mesh, region: Region, rotation: np.ndarray) -> Match:
-    """`template`, such as a shape model's mean, drawn onto one mask."""
-    drawing = draw_template(template, region.surface(), rotation)
-    return Match(drawing.mesh, region.dice(drawing.mesh), region.cut_share > 0, drawing.completed, drawing.seen)
+def match(template: Mesh, region: Region, axes: np.ndarray) -> Match:
+    """`template`, such as a shape model's mean, drawn onto one mask. `axes` are as in `correspond`."""
+    if np.linalg.det(axes) < 0:
+        found = match(template, region.turned(REFLECTION), REFLECTION @ axes)
+        return replace(found, mesh=Mesh(found.mesh.vertices @ REFLECTION, template.faces[:, ::-1]), mirrored=True)
+    drawing = draw_template(template, region.surface(), axes)
+    mesh = drawing.mesh
+    return Match(mesh, region.dice(mesh), region.cut_share > 0, drawing.completed, drawing.seen, region.volume)
 
 
 def _torn(mean: Mesh, drawn: Match, region: Region) -> float:
@@ -102,7 +114,7 @@ def _first_template(
     """The mesh of a typical mask that has all usual parts and the usual tunnels, centred in the anatomy's axes."""
     parts = [layout.numbers[usual].tolist() for layout, usual in zip(layouts, usual_parts(layouts), strict=True)]
     complete = [n for n, own in enumerate(parts) if len(own) == max(map(len, parts))]
-    whole = [n for n in complete if regions[n].cut_share <= _CUT]
+    whole = [n for n in complete if not regions[n].truncated]
     mostly_cut = 4 * len(whole) < len(complete)
     cases = complete if mostly_cut else whole[:: -(-len(whole) // (4 * _CANDIDATES))]
 

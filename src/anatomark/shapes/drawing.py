@@ -1,22 +1,22 @@
 """Meshes on masks: a structure's corresponding mesh, or a plain surface."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.alignment import Alignment, Pulls, placement, pulls
 from anatomark.geometry.cloud import Cloud, spatial_order
-from anatomark.geometry.transforms import Similarity
-from anatomark.shapes.isosurface import Isosurface
+from anatomark.geometry.transforms import ALIKE_DEGREES, Similarity, rotation_angle
+from anatomark.shapes.isosurface import TRUNCATED_SHARE, Isosurface
 from anatomark.shapes.membrane import relaxed, spread, unfolded
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.parts import grouped
 from anatomark.shapes.warping import warped
 
 _ALIGNING_POINTS = 300
-_CUT_SHARE = 0.03  # of the surface on the scan's edge, above which its extent says little about its size
 _SPRING = 0.01  # holds the anatomy's rotation about an axis that the shape hardly fixes, such as a tube's
+_HINT_GAINS = 0.8  # of the squared distance without it
 _WARPS = (0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.12, 0.1)  # each step's cell, as a share of the radius
 _STIFFNESSES = (6.0, 1.5)
 _SHRUNK = 1e-3  # the size of a lacking part, beside its usual one
@@ -41,7 +41,7 @@ def draw_mesh(
 
     `target` is a mask, or a field of floats that is positive inside. If it is cropped, `view` is the whole scan's grid.
     `rotation` (3, 3) gives the anatomy's axes. `start` is a mesh of the model's vertices near the structure: it tells
-    which parts are there, and where a structure lies that the scan's edge cuts.
+    which parts are there, and offers a pose, which is taken only if it leads to the better fit.
     """
     surface = Isosurface.of(target, view)
     return surface and draw_template(model.mean, surface, rotation, start)
@@ -57,8 +57,8 @@ def draw_template(template: Mesh, target: Isosurface, rotation: np.ndarray, star
     vertices, present = mesh.vertices.copy(), np.zeros(len(mesh.vertices), bool)
     for group in grouped(mesh, target, placed=hint is not None):
         own = np.isin(numbers, group.surfaces)
-        cloud = target.cloud[np.isin(target.owners, group.components)]
-        vertices[own], present[own] = _followed(mesh.part(own), cloud, target, hint).vertices, True
+        points = np.isin(target.owners, group.components)
+        vertices[own], present[own] = _followed(mesh.part(own), target, points, hint).vertices, True
     drawn = _with_volume(unfolded(_with_volume(mesh.moved(vertices).part(present), target), 9), target)
     if present.all():
         return Drawing(drawn, drawn, target.seen(drawn.vertices))
@@ -88,9 +88,9 @@ def level_surface(field: Volume) -> Mesh:
     return mesh if mesh.volume > 0 else Mesh(mesh.vertices, faces[:, ::-1])
 
 
-def _followed(mesh: Mesh, cloud: Cloud, target: Isosurface, hint: Similarity | None) -> Mesh:
-    """`mesh` on `cloud`: by an affine map, by bending space ever more finely, and last as a membrane."""
-    real = target.seen(cloud.points) if target.is_cut else np.ones(len(cloud), bool)
+def _followed(mesh: Mesh, target: Isosurface, points: np.ndarray, hint: Similarity | None) -> Mesh:
+    """`mesh` on these `points` of the target: by an affine map, by bending space ever more finely, as a membrane."""
+    cloud, real = target.cloud[points], target.shown[points]
     order = spatial_order(mesh.vertices)
     own = Cloud.of(mesh)[order]
     affine = _aligned(own, cloud, real, target.view, hint)
@@ -118,19 +118,19 @@ def _followed(mesh: Mesh, cloud: Cloud, target: Isosurface, hint: Similarity | N
 
 def _aligned(source: Cloud, target: Cloud, real: np.ndarray, view: Grid, hint: Similarity | None) -> np.ndarray:
     """The (4, 4) map that lays `source` on the `real` points of `target`; a similarity if many others are cut."""
-    source = source.thinned(_ALIGNING_POINTS)
-    cut = target.areas[~real].sum() > _CUT_SHARE * target.area
+    cut = target.areas[~real].sum() > TRUNCATED_SHARE * target.area
     if np.count_nonzero(real) < 4:
         return Alignment(source, target).starts(np.eye(3), cut=False)[0]
-    target = (target[real] if cut else target).thinned(_ALIGNING_POINTS)
-    alignment = Alignment(source, target, target_view=view, spring=_SPRING)
-    starts = alignment.starts(np.eye(3), cut=cut)
-    if not cut:
-        return alignment.refined(alignment.refined(starts[0], 4)[1], 3, "affine")[1]
-    if hint is not None:
-        starts.insert(0, placement(hint.scale * hint.rotation, np.zeros(3), hint.translation))
-    best = min((alignment.refined(start, 4) for start in starts), key=lambda fit: fit[0])
-    return alignment.refined(best[1], 6)[1]
+    alignment = Alignment(source, target[real] if cut else target, target_view=view, spring=_SPRING)
+    alignment = alignment.thinned(_ALIGNING_POINTS, cut=cut)
+    fits = [alignment.refined(start, 4) for start in alignment.starts(np.eye(3), cut=cut)]
+    best = min(fits, key=lambda fit: fit.error)
+    if hint is not None and (cut or rotation_angle(hint.rotation) > ALIKE_DEGREES):
+        held = replace(alignment, rest=hint.rotation)
+        offered = held.refined(placement(hint.scale * hint.rotation, np.zeros(3), hint.translation), 4)
+        if offered.error < _HINT_GAINS * best.error:
+            alignment, best = held, offered
+    return (alignment.refined(best.affine, 6) if cut else alignment.refined(best.affine, 3, "affine")).affine
 
 
 def _settled(mesh: Mesh, target: Isosurface, reach: float) -> Mesh:

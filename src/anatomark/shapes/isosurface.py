@@ -10,6 +10,8 @@ from anatomark.geometry.cloud import Cloud, spatial_order
 from anatomark.geometry.components import Components
 from anatomark.runtime.compiled import kernel
 
+# A surface with more of its area on the scan's edge says little of the structure's size. A long bone's shaft has 1%.
+TRUNCATED_SHARE = 0.004
 _BLUR = 0.1  # each neighbour's share along an axis: the most at which a lone voxel still lies inside
 _LEAST_MARGIN = 0.12  # of a mask's values from the surface's level, so that specks and threads keep some width
 
@@ -83,6 +85,11 @@ class Isosurface:
     def is_cut(self) -> bool:
         """Whether it may reach the scan's edge."""
         return not self.view.contains(self.field.grid.corners).all()
+
+    @cached_property
+    def shown(self) -> np.ndarray:
+        """Whether each point of `cloud` is the structure's own, and not on the scan's edge."""
+        return self.seen(self.cloud.points) if self.is_cut else np.ones(len(self.cloud), bool)
 
     def seen(self, points: np.ndarray) -> np.ndarray:
         """Whether each point is within the scan, and not on its edge."""

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
+from anatomark.geometry.alignment import placement
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import rasterise
-from anatomark.shapes.isosurface import Isosurface
+from anatomark.shapes.isosurface import TRUNCATED_SHARE, Isosurface
 from anatomark.shapes.outline import Outline
 
 
@@ -52,13 +54,17 @@ class Region:
 
     @cached_property
     def cut_share(self) -> float:
-        """The largest face that the scan's edge cuts, as a share of the largest section parallel to it."""
-        inside, share = self.drawn.array, 0.0
-        for axis in range(3):
-            if inside.take([0, -1], axis).any():
-                sections = inside.sum(axis=tuple({0, 1, 2} - {axis}))
-                share = max(share, max(sections[0], sections[-1]) / sections.max())
-        return float(share)
+        """The share of its surface that lies on the scan's edge."""
+        inside = self.drawn.array
+        if not any(inside.take([0, -1], axis).any() for axis in range(3)):
+            return 0.0
+        surface = self.surface()
+        return float(surface.cloud.areas[~surface.shown].sum() / surface.cloud.area)
+
+    @property
+    def truncated(self) -> bool:
+        """Whether the scan's edge may hide much of it."""
+        return self.cut_share > TRUNCATED_SHARE
 
     def surface(self) -> Isosurface:
         surface = Isosurface.of(self.drawn, self.view)
@@ -66,13 +72,12 @@ class Region:
         return surface
 
     def outline(self) -> Outline:
-        from scipy import ndimage
-
         field = ndimage.gaussian_filter(self.mask.array / np.float32(255), 0.5, mode="nearest") - np.float32(0.499)
         return Outline.of(Volume(field, self.mask.grid), self.view)
 
-    def moved(self, affine: np.ndarray) -> "Region":
-        """The same voxels under a (4, 4) map of the world."""
+    def turned(self, linear: np.ndarray) -> "Region":
+        """The same voxels, rotated or reflected about the origin by a (3, 3) matrix."""
+        affine = placement(linear, np.zeros(3), np.zeros(3))
         return replace(self, grid=self.grid.moved(affine), view=self.view.moved(affine))
 
     def dice(self, mesh: Mesh) -> float:
