@@ -94,6 +94,16 @@ def test_scattered_lesions_have_no_fixed_form_and_are_prepared_all_the_same(tmp_
     assert warning.startswith("lesions has no fixed form")
 
 
+def test_a_mask_that_runs_into_ignored_voxels_gives_no_shape(tmp_path):
+    for number in range(5):
+        case = subject(number, EGG)
+        case.labels.array[:, :, : {0: 18, 1: 4}.get(number, 0)] = 2
+        write_case(tmp_path, number, case.image, case.labels)
+    phantoms.name_structures(tmp_path, {0: "background", 1: "egg", 2: "ignore"})
+    annotations = annotations_of(tmp_path, vertices=100)
+    assert list(annotations.regions[1]) == [0, 1, 2, 3, 4] and list(annotations.matches[1]) == [1, 2, 3, 4]
+
+
 def test_anchors_are_in_view_if_own_meshes_pass_the_edge_of_every_scan(tmp_path):
     write_own_meshes(tmp_path, labels=False)
     for number in range(3):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from result_files import rows
 from scipy.spatial.distance import cdist
+from shapes import phantoms
 from sklearn.decomposition import PCA
 
 from anatomark import AnatomarkError
@@ -48,7 +49,10 @@ def test_the_first_mode_is_what_varies(results):
     assert min(float(row["dice"]) for row in table) > 0.93
     assert [float(row["volume_mm3"]) for row in table] == pytest.approx(40 * np.pi * np.array(LENGTHS), rel=0.1)
     assert float(rows(out / "modes.csv")[1]["compactness"]) > 0.85
-    assert analysis.warnings == ("rare is in fewer than 3 cases, so it has no modes; label it in more",)
+    assert all(float(row["volume_mm3"]) == pytest.approx(float(row["mask_volume_mm3"]), rel=0.03) for row in table)
+    lacking, rare = analysis.warnings
+    assert lacking.startswith("the shapes of rare leave out") and "=1" in lacking and lacking.endswith("mask is empty")
+    assert rare == "rare is in fewer than 3 cases, so it has no modes; label it in more"
 
 
 def test_the_files_hold_the_model_and_corresponding_meshes(results):
@@ -119,3 +123,20 @@ def test_an_empty_mask_is_named(data, tmp_path):
     write_volume(LabelMap(np.zeros((4, 4, 4), np.uint8), Grid((4, 4, 4), np.eye(4))), tmp_path / "data/labels/void.nii")
     warnings = analyse_shapes(tmp_path / "data", tmp_path / "out", vertices=60).warnings
     assert "void: its labels are empty, so its shapes are left out" in warnings
+
+
+def test_the_other_side_is_mirrored_and_a_new_cut_mask_is_fitted_to_the_model(tmp_path):
+    masks = [phantoms.subject(number, {1: phantoms.bone}).labels for number in range(4)]
+    masks[2] = LabelMap(masks[2].array[::-1], masks[2].grid)
+    for number, mask in enumerate(masks):
+        write_volume(mask, tmp_path / f"data/labels/{number}.nii")
+    write_volume(masks[2].cropped(np.s_[:, :, 16:]), tmp_path / "new/labels/cut.nii")
+    analyse_shapes(tmp_path / "data", tmp_path / "out", vertices=500)
+    assert [row["mirrored"] for row in rows(tmp_path / "out/coefficients.csv")] == ["0", "0", "1", "0"]
+    analyse_shapes(tmp_path / "new", tmp_path / "fitted", model=tmp_path / "out")
+    (row,) = rows(tmp_path / "fitted/coefficients.csv")
+    assert (row["mirrored"], row["cut"]) == ("1", "1") and 50 < int(row["estimated_points"]) < 300
+    whole, cut = (read_mesh(next(tmp_path.glob(f"{folder}/*"))) for folder in ("out/meshes/2", "fitted/meshes/cut"))
+    assert np.array_equal(cut.faces, whole.faces) and cut.volume > 0
+    seen = masks[2].grid.cropped(np.s_[:, :, 16:]).contains(cut.vertices)
+    assert np.linalg.norm(cut.vertices - whole.vertices, axis=1)[seen].mean() < 2

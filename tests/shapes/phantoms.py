@@ -43,6 +43,12 @@ def ring(points):
     return np.hypot(np.hypot(x, y) - 18, z) < 7.5
 
 
+def bone(points):
+    """A shaft with a head to one side and a knob in front, so that it differs from its mirror image."""
+    shaft = (np.hypot(points[:, 0], points[:, 1]) < 9) & (np.abs(points[:, 2] + 5) < 52)
+    return shaft | ellipsoid((17, 0, 46), 15)(points) | ellipsoid((0, -12, 30), (8, 12, 9))(points)
+
+
 def lesions(seed):
     rng = np.random.default_rng(seed)
     balls = [ellipsoid(rng.uniform(-45, 45, 3), rng.uniform(8, 15)) for _ in range(rng.integers(3, 6))]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 from shapes import phantoms
-from shapes.phantoms import ellipsoid, pieces_and_tunnels, subject
+from shapes.phantoms import bone, ellipsoid, pieces_and_tunnels, subject
 
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.transforms import REFLECTION, rotation_angle
@@ -142,12 +142,6 @@ def test_poses_are_found_from_a_jaw(any_pose):
     found = orient([{1: region(case.labels)} for case in cases], Workers(1))
     offsets = np.array([case.rotation.T @ rotation for case, rotation in zip(cases, found, strict=True)])
     assert rotation_angle(offsets[0].T @ offsets).max() < 15
-
-
-def bone(points):
-    """A shaft with a head to one side and a knob in front, so that it differs from its mirror image."""
-    shaft = (np.hypot(points[:, 0], points[:, 1]) < 9) & (np.abs(points[:, 2] + 5) < 52)
-    return shaft | ellipsoid((17, 0, 46), 15)(points) | ellipsoid((0, -12, 30), (8, 12, 9))(points)
 
 
 def annotated_poses(regions, mirror):

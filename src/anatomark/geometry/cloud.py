@@ -72,17 +72,13 @@ class Cloud:
         return Cloud(self.points @ linear.T + affine[:3, 3], unit(self.normals @ np.linalg.inv(linear)), self.areas)
 
 
-def signed_distances(surface: Mesh | Cloud, points: np.ndarray, gap: float | None = None) -> np.ndarray:
-    """Each point's distance from the surface in mm, negative inside.
-
-    The surface is taken to be flat for `gap` mm around each of its points: by default, half way to the next.
-    """
-    if isinstance(surface, Mesh):
-        surface, gap = Cloud.of(surface), surface.edge_length / np.sqrt(2) if gap is None else gap
-    gap = np.sqrt(surface.area / len(surface) / 2) if gap is None else gap
-    distances, nearest = KDTree(surface.points).query(points)
-    heights = np.einsum("ni,ni->n", points - surface.points[nearest], surface.normals[nearest])
-    return np.copysign(np.sqrt(heights**2 + np.maximum(distances**2 - heights**2 - gap**2, 0)), heights)
+def signed_distances(mesh: Mesh, points: np.ndarray) -> np.ndarray:
+    """Each point's distance from the surface in mm, negative inside, taking it to be flat around the nearest vertex."""
+    distances, nearest = KDTree(mesh.vertices).query(points)
+    heights = np.einsum("ni,ni->n", points - mesh.vertices[nearest], mesh.normals[nearest])
+    return np.copysign(
+        np.sqrt(heights**2 + np.maximum(distances**2 - heights**2 - mesh.edge_length**2 / 2, 0)), heights
+    )
 
 
 def spatial_order(points: np.ndarray) -> np.ndarray:

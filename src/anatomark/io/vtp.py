@@ -86,8 +86,8 @@ class _File:
         return np.frombuffer(self._unpacked(block if self.raw else _decoded(block)), dtype)
 
     def _dtype(self, name: str) -> np.dtype:
-        order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
-        return np.dtype("uint8" if name == "String" else name.lower()).newbyteorder(order)
+        dtype = np.dtype("uint8" if name == "String" else name.lower())
+        return dtype.newbyteorder(">" if self.root.get("byte_order") == "BigEndian" else "<")
 
     def _unpacked(self, block: bytes) -> bytes:
         """An array's bytes, from behind their size, or behind the number and sizes of their compressed blocks."""

@@ -69,6 +69,8 @@ class StructureShapes:
 
     def mesh(self, row: int) -> Mesh:
         """One case's mesh where it lies. Its faces look outwards, so a mirrored case has them turned over."""
+        if (match := self.matches.get(self.cases[row])) and np.isfinite(match.mask_volume):
+            return match.mesh  # in which a part that the mask lacks has no size
         return Mesh(self.points[row], self.model.mean.faces[:, :: -1 if self.mirrored[row] else 1])
 
     @cached_property
@@ -90,6 +92,11 @@ def analysed(
 ) -> StructureShapes:
     """Mirror, complete, slide and align `specimens`, among themselves or by an earlier `model`."""
     flipped = mirror_images(specimens.points, model.mean.vertices if model else None)
+    estimated = np.isnan(specimens.points[..., 0])
+    if specimens.matches:
+        estimated = ~np.array([match.seen for match in specimens.matches.values()])
+        sides = np.array([match.mirrored for match in specimens.matches.values()])
+        flipped = sides if sides.any() else flipped
     alike, quality = mirrored(specimens.points, flipped), None
     if model:
         whole = np.array([model.complete(points) for points in alike])
@@ -112,7 +119,7 @@ def analysed(
         quality,
         specimens.cases,
         mirrored(whole, flipped),
-        np.isnan(specimens.points[..., 0]),
+        estimated,
         flipped,
         prepared,
         aligned,

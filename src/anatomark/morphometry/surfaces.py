@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from anatomark.geometry import Mesh
+from anatomark.geometry.transforms import REFLECTION
 from anatomark.io.cases import Dataset
 from anatomark.io.meshes import read_mesh
+from anatomark.io.problems import called
 from anatomark.morphometry.specimens import Specimens
 from anatomark.preparation import Annotations, annotate
-from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.correspondence import Match
 from anatomark.training.checks import correspondence_warnings
@@ -27,9 +28,8 @@ def surface_specimens(
         given = {name: _as_given(dataset, name, templates.get(name)) for name in dataset.structures.values()}
         if None not in given.values():
             return {name: _specimens(matches) for name, matches in given.items() if matches}, None
-    if templates:
-        raise AnatomarkError("the meshes do not have the model's vertices and faces")
-    annotations = annotate(dataset, vertices, workers)
+    means = {label: templates[name] for label, name in dataset.structures.items() if name in templates}
+    annotations = annotate(dataset, vertices, workers, mirror=True, means=means)
     warnings += correspondence_warnings(dataset, annotations)
     drawn = {n for regions in annotations.regions.values() for n in regions}
     warnings += [
@@ -37,6 +37,12 @@ def surface_specimens(
         for n, case in enumerate(dataset.cases)
         if n not in drawn
     ]
+    for label, regions in annotations.regions.items():
+        name, shaped = dataset.structures[label], annotations.matches.get(label, regions)
+        for cases, reason in ((drawn - regions.keys(), "is empty"), (regions.keys() - shaped, "meets ignored voxels")):
+            if cases:
+                left_out = called("case", [dataset.cases[n].name for n in sorted(cases)])
+                warnings.append(f"the shapes of {name} leave out {left_out}, where its mask {reason}")
     return {
         dataset.structures[label]: _specimens(
             {dataset.cases[n].name: match for n, match in matches.items()}, [annotations.rotations[n] for n in matches]
@@ -63,5 +69,7 @@ def _same_faces(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _specimens(matches: dict[str, Match], axes: list[np.ndarray] | None = None) -> Specimens:
-    points = np.array([match.shape.vertices for match in matches.values()])
-    return Specimens(tuple(matches), points, next(iter(matches.values())).mesh.faces, axes, matches)
+    points = np.array(
+        [own.shape.vertices @ REFLECTION if own.mirrored else own.shape.vertices for own in matches.values()]
+    )
+    return Specimens(tuple(matches), points, next(iter(matches.values())).shape.faces, axes, matches)

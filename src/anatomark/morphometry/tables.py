@@ -16,7 +16,7 @@ SIGNIFICANT = 0.05
 
 _MODES_A_SPECIMEN = 10
 _BEFORE_MODES = ("dice", "cut", "volume_mm3", "area_mm2", "scale")
-_AFTER_MODES = ("centroid_size_mm", "distance_mm", "mirrored", "estimated_points", "outlier")
+_AFTER_MODES = ("centroid_size_mm", "distance_mm", "mirrored", "estimated_points", "outlier", "mask_volume_mm3")
 
 Row = dict[str, object]
 
@@ -58,6 +58,7 @@ def case_facts(shapes: StructureShapes, outliers: dict[str, str]) -> dict[str, R
         if match := shapes.matches.get(case):
             volume, area = shapes.volumes_and_areas[n]
             values |= {"dice": round(match.dice, 4), "volume_mm3": volume, "area_mm2": area}
+            values |= {"mask_volume_mm3": match.mask_volume} if np.isfinite(match.mask_volume) else {}
             marks["cut"] = match.cut
         facts[case] = Row({key: round(float(value), 6) for key, value in values.items()})
         facts[case] |= {key: int(value) for key, value in marks.items()}

@@ -44,7 +44,7 @@ def draw_mesh(
     which parts are there, and offers a pose, which is taken only if it leads to the better fit.
     """
     surface = Isosurface.of(target, view)
-    return surface and draw_template(model.mean, surface, rotation, start)
+    return draw_template(model.mean, surface, rotation, start) if surface else None
 
 
 def draw_template(template: Mesh, target: Isosurface, rotation: np.ndarray, start: Mesh | None = None) -> Drawing:
@@ -74,7 +74,7 @@ def draw_template(template: Mesh, target: Isosurface, rotation: np.ndarray, star
 def plain_surface(target: Volume) -> Mesh | None:
     """A closed mesh of every piece and cavity of a mask or field, with no correspondence; None if it is empty."""
     surface = Isosurface.of(target)
-    return surface and _with_volume(relaxed(level_surface(surface.field), 2), surface, whole=True)
+    return _with_volume(relaxed(level_surface(surface.field), 2), surface, whole=True) if surface else None
 
 
 def level_surface(field: Volume) -> Mesh:

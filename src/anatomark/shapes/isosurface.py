@@ -78,8 +78,8 @@ class Isosurface:
         """For each point of `cloud`, the component that it bounds: a cavity, or else a piece."""
         if len(self.components.sizes) == 2:
             return np.ones(len(self.cloud), np.int32)
-        inner, outer = self.components.at(self._crossings[1]).T
-        return np.where(outer > 0, outer, inner)
+        sides = self.components.at(self._crossings[1])
+        return np.where(sides[:, 1] > 0, sides[:, 1], sides[:, 0])
 
     @cached_property
     def is_cut(self) -> bool:

@@ -6,9 +6,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from anatomark.geometry import Grid
+from anatomark.geometry import Grid, Mesh
 from anatomark.geometry.alignment import Alignment, Fit
-from anatomark.geometry.cloud import Cloud
+from anatomark.geometry.cloud import Cloud, spatial_order
 from anatomark.geometry.transforms import ALIKE_DEGREES, REFLECTION, proper, rotation_angle
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.region import Region
@@ -38,15 +38,16 @@ class Body:
 
     @classmethod
     def of(cls, regions: Mapping[int, Region]) -> "Body":
-        clouds = []
-        for region in regions.values():
+        clouds = {}
+        for label, region in regions.items():
             surface = region.surface()
-            clouds.append((surface.cloud[surface.shown] if surface.shown.any() else surface.cloud).thinned(_POINTS))
-        area = sum(cloud.area for cloud in clouds)
-        clouds = [cloud.thinned(max(round(_POINTS * cloud.area / area), _FEWEST_POINTS)) for cloud in clouds]
-        labels = np.repeat(list(regions), [len(cloud) for cloud in clouds])
+            clouds[label] = (surface.cloud[surface.shown] if surface.shown.any() else surface.cloud).thinned(_POINTS)
         cut = any(region.truncated for region in regions.values())
-        return cls(Cloud.joined(clouds), labels, region.view, cut, surface.voxel)
+        return cls(*_joined(clouds), region.view, cut, surface.voxel)
+
+    @classmethod
+    def of_meshes(cls, meshes: Mapping[int, Mesh]) -> "Body":
+        return cls(*_joined({label: Cloud.of(mesh)[spatial_order(mesh.vertices)] for label, mesh in meshes.items()}))
 
     def moved(self, affine: np.ndarray) -> "Body":
         cloud, scale = self.cloud.moved(affine), np.cbrt(abs(np.linalg.det(affine)))
@@ -100,19 +101,26 @@ class Panel:
         for fit in first.searched(turns(first), cut=cut, count=count):
             errors = [fit.error, *(other.refined(fit.affine, 3).error for _, other in alignments[1:])]
             # Below a third of a voxel, differences mean nothing.
-            errors = np.minimum(errors, _NO_FIT.error) + (body.voxel / 3) ** 2
-            fits.append(replace(fit, error=float(np.exp(np.log(errors).mean()))))
+            logs = np.log(np.minimum(errors, _NO_FIT.error) + (body.voxel / 3) ** 2)
+            fits.append(replace(fit, error=float(np.exp(logs.mean()))))
         return min(fits, key=lambda fit: fit.error)
 
 
-def orient(cases: Sequence[Mapping[int, Region]], workers: Workers, *, mirror: bool = False) -> list[np.ndarray]:
-    """Each case's (3, 3) rotation from one of them. With `mirror`, those of the rarer side get a reflection.
+def orient(
+    cases: Sequence[Mapping[int, Region]],
+    workers: Workers,
+    *,
+    mirror: bool = False,
+    means: Mapping[int, Mesh] | None = None,
+) -> list[np.ndarray]:
+    """Each case's (3, 3) rotation from one of them, or from the `means` of its structures, laid out as in one case.
 
-    A case keeps the usual pose and side unless another fits clearly better, so that a nearly symmetric shape is not
-    turned over by chance. If many cases are turned, no pose is usual, and likewise for the side.
+    With `mirror`, those of the rarer side, or of another side than the means, get a reflection. A case keeps the
+    usual pose and side unless another fits clearly better, so that a nearly symmetric shape is not turned over by
+    chance. If many cases are turned, no pose is usual, and likewise for the side.
     """
     bodies = workers.map(Body.of, cases)
-    panel = _panel(bodies, workers)
+    panel = Panel((Body.of_meshes(means),)) if means else _panel(bodies, workers)
     fits = workers.map(lambda body: [*panel.upright(body), _NO_FIT, _NO_FIT], bodies)
 
     def search(chosen: Iterable[int]) -> np.ndarray:
@@ -139,12 +147,18 @@ def orient(cases: Sequence[Mapping[int, Region]], workers: Workers, *, mirror: b
     found = workers.map(lambda n: panel.confirmed(bodies[n], fits[n][choices[n]], turning).rotation, range(len(cases)))
     if not mirror:
         return list(proper(np.array(found)))
-    return [rotation @ REFLECTION for rotation in found] if np.mean(choices % 2) > 0.5 else found
+    return [rotation @ REFLECTION for rotation in found] if np.mean(choices % 2) > 0.5 and not means else found
 
 
 def is_handed(gains: np.ndarray) -> bool:
     """Whether an anatomy has a side, from how many times better each case fits when reflected."""
     return bool(np.median(np.maximum(gains, 1 / gains)) > _HANDED)
+
+
+def _joined(clouds: Mapping[int, Cloud]) -> tuple[Cloud, np.ndarray]:
+    area = sum(cloud.area for cloud in clouds.values())
+    thinned = [cloud.thinned(max(round(_POINTS * cloud.area / area), _FEWEST_POINTS)) for cloud in clouds.values()]
+    return Cloud.joined(thinned), np.repeat(list(clouds), [len(cloud) for cloud in thinned])
 
 
 def _handicaps(turning: float, mirroring: float) -> np.ndarray:

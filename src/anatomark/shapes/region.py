@@ -11,6 +11,7 @@ from anatomark.geometry.alignment import placement
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import rasterise
+from anatomark.geometry.sampling import sample
 from anatomark.shapes.isosurface import TRUNCATED_SHARE, Isosurface
 from anatomark.shapes.outline import Outline
 
@@ -79,6 +80,12 @@ class Region:
         """The same voxels, rotated or reflected about the origin by a (3, 3) matrix."""
         affine = placement(linear, np.zeros(3), np.zeros(3))
         return replace(self, grid=self.grid.moved(affine), view=self.view.moved(affine))
+
+    def borders(self, other: "Region") -> bool:
+        """Whether more than a speck of its surface lies against the voxels of `other`."""
+        cloud = self.surface().cloud.thinned(1000)
+        beyond = cloud.points + cloud.normals * (np.abs(cloud.normals @ self.grid.axes).max(axis=1, keepdims=True) / 2)
+        return bool(np.mean(sample(other.mask, beyond, outside=0) >= 128) > TRUNCATED_SHARE)
 
     def dice(self, mesh: Mesh) -> float:
         """Between the user's voxels and all of the scan's that `mesh` encloses."""
