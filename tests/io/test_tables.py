@@ -2,7 +2,7 @@ import csv
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from anatomark.io.tables import as_text, from_text, parse_numbers, parse_table, read_text, write_table
@@ -10,6 +10,7 @@ from anatomark.runtime.errors import AnatomarkError
 
 
 @given(st.text("=+-@' \t\ra1"))
+@example(" \r")
 def test_text_never_starts_a_formula_and_comes_back(text):
     assert not as_text(text).lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
     assert from_text(as_text(text)) == text
