@@ -75,6 +75,17 @@ def test_training_report(training, tmp_path, visit):
     assert listed == {(c.name, names[n]) for c in training.dataset.cases for n in np.flatnonzero(c.landmarks.present)}
 
 
+def test_training_report_of_a_structure_without_a_shape_model(training, tmp_path, monkeypatch):
+    shapes, annotations = training.model.shape_models, training.prepared.annotations
+    monkeypatch.setattr(type(training.model), "shape_models", {"small lobe": shapes["small lobe"]})
+    prepared = replace(training.prepared, annotations=replace(annotations, matches={2: annotations.matches[2]}))
+    warning = f"{training.dataset.cases[0].name}: large lobe is odd"
+    report.write_training_report(replace(training, prepared=prepared, warnings=(warning,)), tmp_path / "model.html")
+    page = (tmp_path / "model.html").read_text(encoding="utf-8")
+    assert "no shape model: large lobe" in page and page.count('data-figure="modes"') == 1
+    assert re.search(r'"dashed":true.*</div>\s*<figcaption><div>large lobe is odd', page)
+
+
 def test_evaluation_report(training, predictions, tmp_path, visit):
     for name, prediction in predictions.items():
         prediction.save(tmp_path / "out", name, formats=["candidates"])

@@ -193,8 +193,11 @@ def test_a_small_structure_in_a_large_scan_keeps_every_slice(show, monkeypatch):
     monkeypatch.setattr(panels, "_SCAN_VOXELS", 500)
     page = show({"a": ball_prediction()})
     coarse = int(page.locator(".plane input").nth(1).get_attribute("max"))
+    assert "1 in 3" in page.locator(".corner").nth(1).inner_text()
     look_at(page, "structure ball")
-    assert coarse < 14 < int(page.locator(".plane input").nth(1).get_attribute("max"))
+    assert "1 in" not in page.inner_text(".views") and coarse < 14 < int(
+        page.locator(".plane input").nth(1).get_attribute("max")
+    )
 
 
 def test_a_reason_leads_to_its_subject_and_says_its_threshold(show, batch):
@@ -214,6 +217,8 @@ def test_a_reason_leads_to_its_subject_and_says_its_threshold(show, batch):
 
 def test_the_3d_view_centres_on_the_chosen_row_and_zooms_moves_and_resets(show):
     page = show({"a": ball_prediction()})
+    assert painted(page)[0] == pytest.approx([0.5, 0.5], abs=0.02)
+    look_at(page, "scan")
     assert np.abs(painted(page)[0] - 0.5).max() > 0.1
     look_at(page, "structure ball")
     canvas = page.locator(".solid canvas")

@@ -6,16 +6,17 @@ import numpy as np
 
 from anatomark.geometry import LabelMap, Landmarks, Status, Volume
 from anatomark.geometry.raster import bounding_box
-from anatomark.geometry.transforms import Similarity
+from anatomark.geometry.transforms import Similarity, rotation_angle
 from anatomark.io.masks import Mask, split_masks
-from anatomark.model.axes import principal_axes, viewing_axes
+from anatomark.model.axes import principal_axes
 from anatomark.model.prediction import Prediction, Structure
 from anatomark.model.trained import Model
 from anatomark.shapes.drawing import draw_mesh, plain_surface
 from anatomark.shapes.model import ShapeModel
 
 _MOVED = 1e-3  # of a voxel; less is the rounding of a file
-_FEWEST_TO_TURN = 4  # landmarks
+_FEWEST_TO_TURN = 3  # landmarks
+_WRONG_POSE = 30  # degrees; within them, the model's pose is surer than that of a few landmarks
 _SPARE_VOXELS = 3
 
 
@@ -55,9 +56,10 @@ def _with_landmarks(model: Model, prediction: Prediction, given: Landmarks) -> P
     moved = moved_landmarks(own, given, prediction.image.grid.spacing.min())
     status = tuple(Status.PRESENT if there else Status.MISSING for there in given.present)
     landmarks = replace(own, positions=np.where(moved[:, None], given.positions, own.positions), status=status)
-    if moved.any() and len(placed := np.flatnonzero(landmarks.present)) >= _FEWEST_TO_TURN:
-        mean = model.pipeline.landmarks.locator.spatial.mean
-        axes = viewing_axes(model.pipeline, Similarity.fit(mean[placed], landmarks.positions[placed]).rotation)
+    if axes is not None and moved.any() and len(placed := np.flatnonzero(landmarks.present)) >= _FEWEST_TO_TURN:
+        pose = Similarity.fit(model.pipeline.landmarks.locator.spatial.mean[placed], landmarks.positions[placed])
+        turned = pose.rotation @ principal_axes(model.pipeline)
+        axes = turned if rotation_angle(axes.T @ turned) > _WRONG_POSE else axes
     return replace(
         prediction,
         landmarks=landmarks,

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _VERTICES_A_CASE, _VERTICES_A_STRUCTURE = 12_000, 500
 _SPECIMEN_VERTICES = 30_000
 # The most voxels for the whole scan, for all that was found, and for the structures' and landmarks' own closer views.
-_SCAN_VOXELS, _FOUND_VOXELS, _STRUCTURE_VOXELS, _LANDMARK_VOXELS = 250_000, 5_000_000, 3_000_000, 500_000
+_SCAN_VOXELS, _FOUND_VOXELS, _STRUCTURE_VOXELS, _LANDMARK_VOXELS = 250_000, 10_000_000, 3_000_000, 500_000
 _SAMPLED_VOXELS = 30_000
 _MARGIN = 0.1  # of what is looked at, on each side
 
@@ -147,7 +147,7 @@ def _slices(
         largest = max(masks, key=lambda value: masks[value].size, default=None)
         centre = positions.mean(axis=0) if largest is None else centres[largest]
         found = views.add(padded_box(extent, grid, _MARGIN), centre, _FOUND_VOXELS)
-    whole = views.add(scan, centre, _SCAN_VOXELS if found else _FOUND_VOXELS / 3)
+    whole = views.add(scan, centre, _SCAN_VOXELS if found else _FOUND_VOXELS / 5)
     for structure, value in zip(structures, values, strict=True):
         if value in spans:
             corners = padded_box(spans[value], grid, _MARGIN)
@@ -165,6 +165,7 @@ def _slices(
         tissue = channel.array[near][labels.array[near] > 0] if labels and masks else channel.array[around]
         channels.append((channel.array, GreyScale.of(channel.array[everywhere], tissue)))
     return {
+        "steps": (1 / np.linalg.norm(grid.world_to_index[:3, :3], axis=0)).tolist(),
         "whole": whole,
         "found": found,
         "level": _surface_level(image.array[around]) if len(positions) and not values else None,

@@ -19,7 +19,8 @@ _TAIL_LEVELS = 32  # of 256, for the values on either side of the window
 _TAIL_WINDOWS = 16  # how far a tail may reach
 _CURVE_STEPS = 2**14
 _SLAB_VOXELS = 2**16  # small enough for the cache
-_JPEG_BLOCK, _JPEG_QUALITY = 8, 70
+_JPEG_BLOCK = 8
+_FEW_VOXELS = 150_000  # so few are shown enlarged, where JPEG's faults stand out
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +95,12 @@ def pack_stack(
     tile = [side + -side % _JPEG_BLOCK for side in (height, width)]
     columns = min(math.ceil(math.sqrt(slices * tile[0] / tile[1])), slices)
     tiles, sheets = np.zeros((slices + -slices % columns, *tile), np.uint8), []
+    quality = 88 if math.prod(shape) < _FEW_VOXELS else 70
     for array, scale in channels:
         scale.write(array[box].transpose(order), tiles[:slices, :height, :width])
         tiles[:, height:] = tiles[:, height - 1 : height]  # a sharp edge would ring
         tiles[:, :, width:] = tiles[:, :, width - 1 : width]
-        sheets.append(jpeg(sheet(tiles.reshape(-1, columns, *tile)), _JPEG_QUALITY, optimise=False))
+        sheets.append(jpeg(sheet(tiles.reshape(-1, columns, *tile)), quality, optimise=False))
     stack = {"shape": shape, "tile": tile, "sheets": sheets, "toIndex": part.world_to_index[order].tolist()}
     if labels is None:
         return stack

@@ -134,7 +134,8 @@ class Planes {
       this.marks.map((mark) => drawMark(mark, plane, start, Math.max(slices.step / 2, this.side / 80), corner, this.side)),
     ];
     const named = this.pictures.turned ? { name: plane.turnedName, letters: "" } : plane;
-    const title = `${named.name} ${this.at[n] + 1}/${slices.count}`;
+    const skip = Math.round(slices.step / this.pictures.steps[axis]);
+    const title = `${named.name} ${this.at[n] + 1}/${slices.count}${skip > 1 ? ` · 1 in ${skip}` : ""}`;
     node.firstChild.replaceChildren(canvas, ...overlay(drawing, [0, 0], this.side, title, named.letters));
     node.ariaLabel = `${title}; the arrow keys step through the slices`;
     Object.assign(slider, { max: slices.count, value: this.at[n] + 1 });

@@ -81,9 +81,10 @@ class SurfaceView {
     new ResizeObserver(() => this.redraw()).observe(this.node);
   }
 
-  // Centres on one of the parts or marks, or else on all. A mark on a bare specimen is seen from its own side.
+  // Centres on a mark, a part or several `parts`, or else on all. A mark on a bare specimen is seen from its own side.
   lookAt(subject) {
-    Object.assign(this, this.all, { subject, shift: [0, 0, 0] }, subject?.vertices && boundingBall([subject.vertices]));
+    const parts = subject?.parts ?? (subject?.vertices ? [subject] : []);
+    Object.assign(this, this.all, { subject, shift: [0, 0, 0] }, parts.length && boundingBall(parts.map((part) => part.vertices)));
     if (subject?.position) this.centre = subject.position;
     if (subject?.position && this.parts.some((part) => !part.owner)) {
       const [x, y, z] = minus(this.all.centre, subject.position);

@@ -79,7 +79,8 @@ class CaseViewer {
       choose: () => {
         this.subject = subject;
         for (const mark of marks) mark.chosen = mark === each;
-        solid.lookAt(each.chosen ? each : solid.parts.find((part) => part.owner === each));
+        const parts = solid.parts.filter((part) => part.owner);
+        solid.lookAt(each.chosen ? each : subject === "found" ? { parts } : parts.find((part) => part.owner === each));
         if (this.planes) return this.planes.show(each.view ?? pictures.whole, pictures.structures.indexOf(each));
         const close = each.chosen && closeUpViews(pictures.fixed.closeUps, marks.indexOf(each), marks.length, each.position, each.reach);
         views.replaceChildren(...drawViews(close || each.views || pictures.fixed.overview, marks), solid.node);
