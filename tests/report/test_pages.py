@@ -3,13 +3,14 @@
 import csv
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from ball_scans import BALL, ball_prediction, ball_structure, sphere, within
 from pages import MARKUP, drawing
 from studies import constellations, write_study
 
-from anatomark import report
+from anatomark import load, report
 from anatomark.evaluation import evaluate
 from anatomark.geometry import LabelMap, Landmarks
 from anatomark.io.labels import write_labels
@@ -34,8 +35,9 @@ def test_training_report(training, tmp_path, visit):
     trials = tuple(replace(trial, errors=own) for trial, own in zip(trials, errors, strict=True))
     atoms = Dictionary(np.random.default_rng(0).random((30, 144)))
     cost, pipeline = JointDictionaryCost(atoms, atoms, 4, 0.5, 5, 1.0, np.zeros(1)), training.model.pipeline
-    fits = tuple(replace(fit, costs=(cost,)) for fit in pipeline.labeller.structures)
-    pipeline = replace(pipeline, labeller=replace(pipeline.labeller, structures=fits))
+    fitted = load(Path(__file__).parents[1] / "models/format-1.anatomark").pipeline.labeller
+    fits = tuple(replace(fit, costs=(cost,)) for fit in fitted.structures)
+    pipeline = replace(pipeline, labeller=replace(fitted, structures=fits))
     warned = training.dataset.cases[5]
     changed = replace(
         training,
