@@ -21,6 +21,11 @@ def egg(count=150):
     return Mesh(np.column_stack([14 * x + 3 * y**2, 9 * y + 3 * z**2, 6 * z + 3 * x**2]), faces)
 
 
+def broken(mesh, kept):
+    """The faces whose vertices are all `kept`."""
+    return Mesh(mesh.vertices, mesh.faces[kept[mesh.faces].all(axis=1)])
+
+
 def varied(mean, cases, seed=0, noise=0.03):
     """(cases, points, 3): `mean` under three smooth modes, which are the same whatever the seed, and noise."""
     modes = np.sin(mean @ np.random.default_rng(99).normal(0, 0.12, (3, 3, 3)) + 1)

@@ -11,8 +11,8 @@ from anatomark.io.dataset import open_dataset
 from anatomark.morphometry.missing import completed
 from anatomark.morphometry.model import centroid_sizes, component_scores, superimposed
 from anatomark.morphometry.permutation import permutation_test
-from anatomark.morphometry.sides import mirror_images, mirrored
 from anatomark.morphometry.sliding import bending_energy, slid
+from anatomark.shapes.sides import mirror_images, mirrored
 
 
 def landmarks_of(folder):

@@ -3,7 +3,7 @@ import pytest
 from result_files import rows
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial.distance import pdist
-from studies import NAMES, constellations, egg, posed, varied, write_study
+from studies import NAMES, broken, constellations, egg, posed, varied, write_study
 
 from anatomark import AnatomarkError
 from anatomark.geometry import Landmarks, Mesh
@@ -228,3 +228,24 @@ def test_curves_of_a_tps_file_slide_here_and_under_the_model(tmp_path):
     unslid = distance("unslid", slide=False)
     assert distance("slid") < 0.1 * unslid and distance("again", model=tmp_path / "slid") < 0.1 * unslid
     assert rows(tmp_path / "slid/exports/landmarks/sliders.csv")[0] == {"before": "13", "slide": "14", "after": "15"}
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_fragment_in_any_pose_is_completed(side, tmp_path):
+    whole = egg(900)
+    write_study(tmp_path / "data", varied(whole.vertices, 15, noise=0), whole.faces)
+    analyse_shapes(tmp_path / "data", tmp_path / "model")
+    truth = posed(varied(whole.vertices, 1, seed=4, noise=0) * [side, 1, 1], scaled=False)[0]
+    kept = whole.vertices[:, 0] < 5
+    write_mesh(broken(Mesh(truth, whole.faces[:, ::side]), kept), tmp_path / "new/meshes/broken/egg.stl")
+    new = analyse_shapes(tmp_path / "new", tmp_path / "out", model=tmp_path / "model").structures["egg"]
+    assert new.mirrored.tolist() == [side < 0] and np.mean(new.estimated[0] != kept) > 0.9
+    errors = np.linalg.norm(read_mesh(tmp_path / "out/meshes/broken/egg.ply").vertices - truth, axis=1)
+    assert errors[kept].mean() < 1 and errors[~kept].mean() < 1.5
+
+
+def test_open_surfaces_that_do_not_correspond_are_refused(tmp_path):
+    for n in range(3):
+        write_mesh(broken(EGG, EGG.vertices[:, 0] < 2 * n), tmp_path / f"data/{n}.ply")
+    with pytest.raises(AnatomarkError, match=r"0\.ply: it is an open surface"):
+        analyse_shapes(tmp_path / "data", tmp_path / "out")

@@ -154,20 +154,24 @@ def _specimens(
         warnings.append(f"the model lacks {called('structure', strangers)}, so the analysis is of the rest")
     cohorts, annotations = dict[str, Specimens](), None
     if structures:
-        templates = {name: model.mean for name, model in models.items()}
-        cohorts, annotations = surface_specimens(
-            having_surfaces(replace(dataset, structures=structures)), vertices, workers, warnings, templates
-        )
+        having = having_surfaces(replace(dataset, structures=structures))
+        own = {name: model for name, model in models.items() if name in structures.values()}
+        cohorts, annotations = surface_specimens(having, vertices, workers, warnings, own)
+    formless = [structures[label] for label, form in annotations.forms.items() if not form.fixed] if annotations else []
     warnings += [
         f"{name} is in fewer than {MIN_CASES} cases, so it has no modes; label it in more"
         for name in structures.values()
-        if not models and (name not in cohorts or len(cohorts[name].cases) < MIN_CASES)
+        if not models and name not in formless and (name not in cohorts or len(cohorts[name].cases) < MIN_CASES)
     ]
     names = models[LANDMARKS].names if LANDMARKS in models else None
     if (names or not models) and (landmarks := landmark_specimens(dataset, warnings, names)):
         cohorts[LANDMARKS] = landmarks
     if not cohorts and models:
         raise AnatomarkError(f"no case has any of the model's {listed(models)}", "name the structures as it does")
+    if not cohorts and formless:
+        raise AnatomarkError(
+            f"{listed(formless)} has no fixed form, so its meshes cannot correspond", "check the masks"
+        )
     if not cohorts:
         cause = "no case has a labelled voxel, or three landmarks that are not in a line"
         raise AnatomarkError(cause, "check the files, and the values in dataset.json")

@@ -19,13 +19,16 @@ _FEWEST_HAVING = 2  # cases with a landmark, for it to have any variation
 
 @dataclass(frozen=True, eq=False)
 class Specimens:
-    """The `points` (cases, points, 3) of one structure or of the landmarks, where they lie, and NaN where not seen.
+    """The `points` (cases, points, 3) of one structure or of the landmarks, where they lie, and NaN where unknown.
 
-    `axes` are the cases' anatomical axes, if known. The other fields are as in `ProcrustesModel` and `StructureShapes`.
+    `mirrored` are the cases known so far to be of the other side, and `axes` the cases' anatomical axes, if known.
+    The other fields are as in `ProcrustesModel` and `StructureShapes`.
     """
 
     cases: tuple[str, ...]
     points: np.ndarray
+    estimated: np.ndarray
+    mirrored: np.ndarray
     faces: np.ndarray = field(default_factory=NO_FACES.copy)
     axes: list[np.ndarray] | None = None
     matches: dict[str, Match] = field(default_factory=dict)
@@ -58,14 +61,15 @@ def landmark_specimens(dataset: Dataset, warnings: list[str], names: Sequence[st
         f"{case}: it lacks three landmarks to align by, and is left out" for case in chosen if case not in usable
     ]
     points = np.array([own.positions for own in usable.values()])
-    return Specimens(tuple(usable), points, names=tuple(names), curves=next(iter(usable.values())).curves)
+    unknown, flipped, curves = np.isnan(points[..., 0]), np.zeros(len(points), bool), next(iter(usable.values())).curves
+    return Specimens(tuple(usable), points, unknown, flipped, names=tuple(names), curves=curves)
 
 
 def joined(parts: Mapping[str, Specimens], warnings: list[str]) -> Specimens:
     """The cases that have all of `parts`, with each one's points after those of the last."""
     every = sorted({case for part in parts.values() for case in part.cases})
-    rows = [dict(zip(part.cases, part.points, strict=True)) for part in parts.values()]
-    cases = tuple(case for case in every if all(case in own for own in rows))
+    cases = tuple(case for case in every if all(case in part.cases for part in parts.values()))
+    rows = [(part, np.isin(part.cases, cases)) for part in parts.values()]
     if not cases:
         raise AnatomarkError(f"no case has all of {listed(parts)}", "name fewer after --together")
     if lacking := sorted(set(every) - set(cases)):
@@ -76,7 +80,9 @@ def joined(parts: Mapping[str, Specimens], warnings: list[str]) -> Specimens:
     posed = next((dict(zip(part.cases, part.axes, strict=True)) for part in parts.values() if part.axes), None)
     return Specimens(
         cases,
-        np.array([np.vstack([own[case] for own in rows]) for case in cases]),
+        np.hstack([part.points[own] for part, own in rows]),
+        np.hstack([part.estimated[own] for part, own in rows]),
+        np.all([part.mirrored[own] for part, own in rows], axis=0),
         np.vstack([part.faces + start for part, start in placed]),
         [posed[case] for case in cases] if posed else None,
         curves=tuple(curves),

@@ -12,11 +12,11 @@ from anatomark.morphometry.missing import completed
 from anatomark.morphometry.model import ProcrustesModel, centroid_sizes, superimposed
 from anatomark.morphometry.permutation import ShapeTest, permutation_test
 from anatomark.morphometry.quality import Quality, model_quality
-from anatomark.morphometry.sides import mirror_images, mirrored
 from anatomark.morphometry.sliding import slid
 from anatomark.morphometry.specimens import Specimens
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.shapes.correspondence import Match
+from anatomark.shapes.sides import mirror_images, mirrored
 
 _TESTED_IF_SEEN = 0.5  # share of the cases
 
@@ -68,10 +68,9 @@ class StructureShapes:
     comparisons: dict[str, Comparison] = field(default_factory=dict)
 
     def mesh(self, row: int) -> Mesh:
-        """One case's mesh where it lies. Its faces look outwards, so a mirrored case has them turned over."""
-        if (match := self.matches.get(self.cases[row])) and np.isfinite(match.mask_volume):
-            return match.mesh  # in which a part that the mask lacks has no size
-        return Mesh(self.points[row], self.model.mean.faces[:, :: -1 if self.mirrored[row] else 1])
+        """One case's mesh where it lies, facing outwards. Under an earlier model, what it lacks is completed."""
+        points = self.matches[self.cases[row]].mesh.vertices if self.quality else self.points[row]
+        return Mesh(points, self.model.mean.faces[:, :: -1 if self.mirrored[row] else 1])
 
     @cached_property
     def volumes_and_areas(self) -> list[tuple[float, float]]:
@@ -91,12 +90,8 @@ def analysed(
     specimens: Specimens, groups: Sequence[str], keep_size: bool, slide: bool, model: ProcrustesModel | None = None
 ) -> StructureShapes:
     """Mirror, complete, slide and align `specimens`, among themselves or by an earlier `model`."""
-    flipped = mirror_images(specimens.points, model.mean.vertices if model else None)
-    estimated = np.isnan(specimens.points[..., 0])
-    if specimens.matches:
-        estimated = ~np.array([match.seen for match in specimens.matches.values()])
-        sides = np.array([match.mirrored for match in specimens.matches.values()])
-        flipped = sides if sides.any() else flipped
+    flipped = specimens.mirrored
+    flipped = flipped ^ mirror_images(mirrored(specimens.points, flipped), model.mean.vertices if model else None)
     alike, quality = mirrored(specimens.points, flipped), None
     if model:
         whole = np.array([model.complete(points) for points in alike])
@@ -119,7 +114,7 @@ def analysed(
         quality,
         specimens.cases,
         mirrored(whole, flipped),
-        estimated,
+        specimens.estimated,
         flipped,
         prepared,
         aligned,

@@ -58,7 +58,7 @@ def case_facts(shapes: StructureShapes, outliers: dict[str, str]) -> dict[str, R
         if match := shapes.matches.get(case):
             volume, area = shapes.volumes_and_areas[n]
             values |= {"dice": round(match.dice, 4), "volume_mm3": volume, "area_mm2": area}
-            values |= {"mask_volume_mm3": match.mask_volume} if np.isfinite(match.mask_volume) else {}
+            values["mask_volume_mm3"] = match.mask_volume
             marks["cut"] = match.cut
         facts[case] = Row({key: round(float(value), 6) for key, value in values.items()})
         facts[case] |= {key: int(value) for key, value in marks.items()}

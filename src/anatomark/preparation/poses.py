@@ -8,15 +8,15 @@ import numpy as np
 from anatomark.geometry.transforms import (
     ALIKE_DEGREES,
     REFLECTION,
-    Similarity,
     procrustes,
     proper,
     rotation_angle,
     usual_rotation,
 )
 from anatomark.runtime.workers import Workers
-from anatomark.shapes.orientation import is_handed, orient
+from anatomark.shapes.orientation import orient
 from anatomark.shapes.region import Region
+from anatomark.shapes.sides import mirror_images
 
 _TURNED_DEGREES, _TURNED_OVER_DEGREES = 40, 100
 _TURNED_SHARE, _MOST = 0.1, 0.45  # of the cases
@@ -66,24 +66,9 @@ def find_poses(
 
 
 def _from_landmarks(landmarks: np.ndarray, mirror: bool) -> np.ndarray:
-    reflected = np.zeros(len(landmarks), bool)
-    if mirror:
-        reference = landmarks[np.isfinite(landmarks[..., 0]).sum(axis=1).argmax()]
-        gains = np.array([_misfit(reference, own) / _misfit(reference, own @ REFLECTION) for own in landmarks])
-        reflected = (gains > 1) != (np.mean(gains > 1) > 0.5) if is_handed(gains) else reflected
+    reflected = mirror_images(landmarks) if mirror else np.zeros(len(landmarks), bool)
     sides = np.where(reflected[:, None, None], REFLECTION, np.eye(3))
     return sides @ np.array([pose.rotation for pose in procrustes(landmarks @ sides)[1]])
-
-
-def _misfit(source: np.ndarray, target: np.ndarray) -> float:
-    """The share of the target's spread that a similarity leaves. It has a floor, as three points fit either way."""
-    both = np.isfinite(source[:, 0] + target[:, 0])
-    if both.sum() < 3:
-        return 1.0
-    source, target = source[both], target[both]
-    return (
-        float(np.mean((Similarity.fit(source, target).apply(source) - target) ** 2) / target.var(axis=0).mean()) + 1e-4
-    )
 
 
 def _breadth(points: np.ndarray) -> float:

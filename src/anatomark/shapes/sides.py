@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from anatomark.check.constellations import MIRROR
-from anatomark.geometry.transforms import Similarity, procrustes
+from anatomark.geometry.transforms import REFLECTION, Similarity, procrustes
 from anatomark.shapes.model import fixes_pose
 
 _HANDED = 2.0  # how many times the squared misfit of most cases grows on mirroring, unless they are nearly flat
@@ -36,7 +35,7 @@ def mirror_images(shapes: np.ndarray, mean: np.ndarray | None = None) -> np.ndar
 
 def mirrored(shapes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """`shapes` with the `chosen` ones reflected from left to right. Doing it twice undoes it."""
-    return shapes * np.where(chosen[:, None, None], MIRROR, 1) if chosen.any() else shapes
+    return shapes * np.where(chosen[:, None, None], REFLECTION.diagonal(), 1) if chosen.any() else shapes
 
 
 def _gains(shapes: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -50,5 +49,5 @@ def _gains(shapes: np.ndarray, mean: np.ndarray) -> np.ndarray:
     for n, shape in enumerate(shapes):
         if fixes_pose(shape + 0 * mean):
             known = np.isfinite(shape[:, 0] + mean[:, 0])
-            gains[n] = misfit(shape[known], mean[known]) / misfit(shape[known] * MIRROR, mean[known])
+            gains[n] = misfit(shape[known], mean[known]) / misfit(shape[known] @ REFLECTION, mean[known])
     return gains
