@@ -106,6 +106,9 @@ def test_repeated_scans_count_once_and_groups_may_be_compared(tmp_path):
     analyse_shapes(data, tmp_path / "one", compare=["state", "visit"])
     found = [(row["subjects"], row["tested"], row["residual_df"]) for row in rows(tmp_path / "one/tests.csv")]
     assert found == [("10", "between subjects", "8"), ("10", "within subjects", "9")]
+    data = write_study(tmp_path / "dropouts", constellations(20), group=np.r_[people[:16], 20:24], visit=ILL)
+    assert analyse_shapes(data, tmp_path / "two", compare="visit").warnings[-1].endswith("with one scan (4)")
+    assert rows(tmp_path / "two/tests.csv")[0]["cases"] == "16"
     for name, columns, subjects in [("b", {}, "20"), ("c", {"Patient": people}, "10")]:
         data = write_study(tmp_path / name, constellations(20), group=states, **columns)
         analyse_shapes(data, tmp_path / f"{name}-out", compare="group")

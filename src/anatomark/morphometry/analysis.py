@@ -229,5 +229,8 @@ def _shape_warnings(shapes: Mapping[str, StructureShapes]) -> Iterator[str]:
     for name, own in shapes.items():
         if flipped := np.array(own.cases)[own.mirrored].tolist():
             yield f"{name}: {called('case', flipped)} of the other side had to be mirrored; the tables say which"
+        for term, each in own.comparisons.items():
+            if single := len(each.rows) - each.test.cases:
+                yield f"{name}: {term} is tested within subjects, which leaves out those with one scan ({single:,})"
         if own.model.names and (partial := np.array(own.cases)[own.estimated.any(axis=1)].tolist()):
             yield f"{name}: missing points ({own.estimated.sum():,}) are estimated for {called('case', partial)}"

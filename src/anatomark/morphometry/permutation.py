@@ -28,6 +28,7 @@ class ShapeTest:
     `point_f` are NaN where a point was not tested.
     """
 
+    cases: int
     subjects: int
     within: bool
     df: int
@@ -56,10 +57,10 @@ def permutation_test(
     if within:
         rows = np.bincount(owners)[owners] > 1
         aligned, term, others, blocks = aligned[rows], term[rows], others[rows], owners[rows]
-        counted = len(set(blocks))
+        cases, counted = len(blocks), len(set(blocks))
     else:
         aligned, term, others = (_means(values, owners) for values in (aligned, term, others))
-        blocks, counted = np.zeros(len(aligned), int), len(aligned)
+        blocks, cases, counted = np.zeros(len(aligned), int), len(owners), len(aligned)
     before = _basis(others, blocks, np.empty((len(blocks), 0)))
     added = _basis(term, blocks, before)
     residual_df = len(blocks) - len(set(blocks)) - before.shape[1] - added.shape[1]
@@ -86,6 +87,7 @@ def permutation_test(
     point_f[tested], point_p[tested] = scale * first[0], _share_at_least(largest, first[0])
     logs, ss = np.log(whole + 1e-12), float(np.sum(np.tensordot(added, residuals, (0, 0)) ** 2))
     return ShapeTest(
+        cases=cases,
         subjects=counted,
         within=within,
         df=added.shape[1],

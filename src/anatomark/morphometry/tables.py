@@ -74,7 +74,7 @@ def rows_of_tests(analysis: ShapeAnalysis) -> Iterator[Row]:
                 "structure": name,
                 "term": term,
                 "adjusted_for": "; ".join(comparison.adjusted),
-                "cases": len(comparison.rows),
+                "cases": test.cases,
                 "subjects": test.subjects,
                 "tested": "within subjects" if test.within else "between subjects",
                 "df": test.df,
