@@ -47,9 +47,9 @@ def surface_specimens(
         annotations = annotate(replace(dataset, structures=rest), vertices, workers, mirror=True)
         warnings += correspondence_warnings(dataset, annotations)
         having |= {names[label]: {dataset.cases[n].name for n in own} for label, own in annotations.regions.items()}
-        for label, matches in annotations.matches.items():
-            found[names[label]] = {dataset.cases[n].name: match for n, match in matches.items()}
-            axes[names[label]] = [annotations.rotations[n] for n in matches]
+        for label, drawn in annotations.matches.items():
+            found[names[label]] = {dataset.cases[n].name: match for n, match in drawn.items()}
+            axes[names[label]] = [annotations.rotations[n] for n in drawn]
     warnings += _absences(dataset, having, found)
     return {name: _specimens(found[name], axes.get(name)) for name in names.values() if found.get(name)}, annotations
 
