@@ -5,7 +5,7 @@ The layers below pass plain values around, and so need to know nothing of output
 
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
@@ -54,8 +54,8 @@ def load(path: str | Path) -> Model:
     return _as(Model, trained.load(path))
 
 
-def train(data: str | os.PathLike[str] | Dataset, **options: Any) -> Model:
-    """Train a model on a folder of annotated scans. The options are those of `run_training`."""
+def train(data: str | os.PathLike[str] | Dataset | Iterable[Any], **options: Any) -> Model:
+    """Train a model on a folder of annotated specimens, or a list of cases. The options are those of `run_training`."""
     training = run_training(data, **options)
     for warning in training.warnings:
         warnings.warn(warning, stacklevel=2)

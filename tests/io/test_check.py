@@ -68,17 +68,17 @@ def test_every_problem_is_listed_at_once(root):
         root,
         ("error", "images/case0.nii.gz", "NaN"),
         ("error", "images/case2.nii.gz", "cut short"),
-        ("error", "images/case5.nii.gz", "no labels or landmarks"),
         ("error", "labels/case1.nii.gz", "empty"),
         ("error", "labels/case4-label.nii.gz", "rename it if it is for 'case4'"),
         ("error", "landmarks/case3.mrk.json", "not valid JSON"),
+        ("warning", "images", "no annotations for the case 'case5'"),
         ("warning", "images/case4.nii.gz", "no labels"),
     )
 
 
-def test_too_few_cases(tmp_path):
-    assert_finds(write_dataset(tmp_path, 2), ("error", ".", "too few cases"))
-    assert_finds(write_dataset(tmp_path, 3))
+def test_one_case_is_enough(tmp_path):
+    for count in (1, 2, 3):
+        assert_finds(write_dataset(tmp_path, count))
 
 
 def test_duplicates_are_found_in_any_format(root):

@@ -13,18 +13,20 @@ from anatomark.check.constellations import LEAST_CASES, Constellations, reversed
 from anatomark.check.landmarks import check_landmarks, likeliest_swap, swap_message
 from anatomark.check.names import Gap, gaps
 from anatomark.check.scans import Summary, summarise
+from anatomark.check.surfaces import check_surfaces
 from anatomark.check.values import check_swapped_axes, check_values
 from anatomark.io import images, layouts
 from anatomark.io.dataset import Survey, survey
 from anatomark.io.landmarks import read_cohort
 from anatomark.io.problems import Problem, Problems, called, listed
+from anatomark.landmarks.spatial import FEWEST_TO_COMPARE
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.workers import Workers
 
-__all__ = ["FEWEST_EXAMPLES", "MIN_CASES", "Problem", "check_dataset"]
+__all__ = ["FEWEST_EXAMPLES", "MIN_CASES", "Problem", "check_dataset", "fewest_examples"]
 
-MIN_CASES = 3
-FEWEST_EXAMPLES = 2  # of a landmark or a structure, without which training stops
+MIN_CASES = FEWEST_TO_COMPARE
+FEWEST_EXAMPLES = 2
 _ODD_SIZE = 8.0  # times the usual field of view
 _ODD_TISSUE = 0.5  # standard deviations of a scan's brightness
 
@@ -62,6 +64,7 @@ def check_dataset(
     _check_flipped_labels(summaries, problems)
     check_swapped_axes(summaries, problems)
     _check_meshes(summaries, problems)
+    check_surfaces(summaries, found.points, problems)
     check_landmarks(summaries, found.points, problems)
     _check_unused_table(found)
     _check_unused_exports(found)
@@ -69,14 +72,15 @@ def check_dataset(
     return sorted(dict.fromkeys(problems), key=lambda problem: (problem.severity, problem.file))
 
 
+def fewest_examples(cases: int) -> int:
+    """Of a landmark or a structure among so many `cases`, without which training stops."""
+    return FEWEST_EXAMPLES if cases >= MIN_CASES else 1
+
+
 def _check_counts(found: Survey, summaries: Sequence[Summary]) -> None:
     dataset, problems = found.dataset, found.problems
-    if 0 < len(dataset.cases) < MIN_CASES:
-        message = f"it has too few cases ({len(dataset.cases)})"
-        problems.error(found.root, message, f"annotate at least {MIN_CASES}, and tens for a good model")
-    if len(dataset.cases) < MIN_CASES:
-        return
-    if len({case.group for case in dataset.cases}) == 1:
+    fewest, enough = fewest_examples(len(dataset.cases)), min(MIN_CASES, len(dataset.cases))
+    if len(dataset.cases) >= MIN_CASES and len({case.group for case in dataset.cases}) == 1:
         problems.warn(found.root, "all cases are in one group, so none can be held out", "correct cases.csv")
     # Files that could not be read have their own errors, and may well hold what seems rare. Other errors,
     # such as a misspelt name, may be why it is rare, so it is only a warning beside them.
@@ -94,13 +98,13 @@ def _check_counts(found: Survey, summaries: Sequence[Summary]) -> None:
         "landmark": dict(zip(dataset.landmark_names, landmarks.tolist(), strict=True)),
         "structure": {name: structures[value] for value, name in dataset.structures.items()},
     }
-    learnable = any(count >= MIN_CASES for own in counts.values() for count in own.values())
+    learnable = any(count >= (enough if fewest > 1 else 1) for own in counts.values() for count in own.values())
     for kind, own in counts.items():
-        if rare := [name for name, count in own.items() if count < MIN_CASES]:
+        if rare := [name for name, count in own.items() if count < enough]:
             # Training passes over a structure that no case has, but stops at anything else with too few examples.
-            stops = any(own[name] < FEWEST_EXAMPLES and (own[name] or kind == "landmark") for name in rare)
+            stops = any(own[name] < fewest and (own[name] or kind == "landmark") for name in rare)
             message = f"too few cases have {called(kind, rare)} to learn from"
-            mend = f"annotate each in at least {MIN_CASES} cases, or remove it"
+            mend = f"annotate each in at least {enough} case{'s' * (enough > 1)}, or remove it"
             problems.add((stops and not faulty) or not learnable, found.root, message, mend)
 
 

@@ -19,6 +19,7 @@ from anatomark.check.constellations import (
 )
 from anatomark.check.names import gaps
 from anatomark.check.scans import Summary
+from anatomark.check.surfaces import at_one_size_and_side
 from anatomark.geometry import Landmarks
 from anatomark.io.landmarks.files import which_case
 from anatomark.io.landmarks.points import PointList, are_placeholders
@@ -145,6 +146,8 @@ def _check_copies(cases: list[_Annotated]) -> None:
 
 def _check_arrangement(cases: list[_Annotated]) -> None:
     points = np.array([case.landmarks.positions for case in cases])
+    if on_surfaces := cases[0].summary.cloud is not None:
+        points = at_one_size_and_side(points, cases[0].summary)
     names = cases[0].landmarks.names
     cohort, sided = Constellations(points), sided_pairs(names)
     backwards = reversed_pairs(points, sided)
@@ -154,9 +157,12 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
     mirrored = [cohort.gain(index, own * MIRROR) for index, own in enumerate(points)]
     few_mirrored = sum(gain.likely for gain in mirrored) <= max(1, len(cases) // 10)
     for index, case in enumerate(cases):
-        if _in_other_frame(case, cohort, usual_look) or (enough and _in_other_unit(case, cohort, index, usual_look)):
-            continue
-        _check_darkness(case)
+        if not on_surfaces:  # there the distance from the surface tells more
+            if _in_other_frame(case, cohort, usual_look) or (
+                enough and _in_other_unit(case, cohort, index, usual_look)
+            ):
+                continue
+            _check_darkness(case)
         if enough and _runs_backwards(case, cohort, index):
             continue
         swap = likeliest_swap(cohort, index, sided, backwards.get(index, []))
@@ -176,7 +182,8 @@ def _check_arrangement(cases: list[_Annotated]) -> None:
         elif enough and (stray := cohort.own_errors[index] > _STRAY * cohort.spread).any():
             message = f"the other cases put {case.names(stray)} up to {np.nanmax(cohort.own_errors[index]):.3g} mm away"
             case.report(False, message, "check the position and the order of its landmarks")
-    _check_sides(cases, points, sided)
+    if not on_surfaces:
+        _check_sides(cases, points, sided)
 
 
 def _faces_away(cohort: Constellations, points: np.ndarray, mirrored: Gain) -> bool:

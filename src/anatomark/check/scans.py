@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from anatomark.check.frames import STATED, readings
+from anatomark.check.frames import STATED, VOXELS, readings
 from anatomark.geometry import Grid, LabelMap, Volume
+from anatomark.geometry.cloud import Cloud
+from anatomark.geometry.surface import SampledSurface, Surface
 from anatomark.geometry.volume import channels_of
 from anatomark.io import labels
 from anatomark.io.cases import Case
@@ -20,6 +22,7 @@ from anatomark.io.voxels import RAS_SIGNS, slabs
 
 _NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1).T - 1
 _SWAPS = {"i and j": (0, 1), "i and k": (0, 2), "j and k": (1, 2)}
+_CLOUD_POINTS = 16_000
 _SAMPLES = 32  # along each axis, for the scan's usual brightness
 
 
@@ -33,6 +36,7 @@ class Summary:
     the structures' by label value, and `strangers` the values or names in the file that the data set does not list.
     `tissues` has each structure's deciles of brightness (4, 9): where it is, and flipped along each of the three axes.
     `contrasts` is the step in brightness across their surfaces, as they lie and with two voxel axes swapped.
+    A surface has a `cloud`, and for each reading the landmarks' `heights` above it, in roots of its area.
     """
 
     case: Case
@@ -48,6 +52,8 @@ class Summary:
     tissues: dict[int, np.ndarray] = field(default_factory=dict)
     contrasts: dict[str, float] = field(default_factory=dict)
     topologies: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+    cloud: Cloud | None = None
+    heights: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def summarise(case: Case, points: PointList | None) -> Summary:
@@ -59,6 +65,9 @@ def summarise(case: Case, points: PointList | None) -> Summary:
             image = case.read_image()
             _look_at_scan(summary, image, points)
             _look_at_further_channels(summary, image)
+    if isinstance(image, Surface):
+        _look_at_surface(summary, image.sampled)
+        return summary
     if case.labels_path:
         with summary.problems.catching(case.labels_path):
             label_map = _look_at_labels(summary)
@@ -110,6 +119,14 @@ def _look_at_scan(summary: Summary, image: Volume, points: PointList | None) -> 
         summary.readings = readings(case.landmarks, points, image.grid)
         if summary.voxels:
             summary.looks = _looks(image, {STATED: case.landmarks.positions} | summary.readings)
+
+
+def _look_at_surface(summary: Summary, surface: SampledSurface) -> None:
+    summary.cloud, landmarks = surface.cloud.thinned(_CLOUD_POINTS), summary.case.landmarks
+    summary.readings = {name: points for name, points in summary.readings.items() if name != VOXELS}
+    if landmarks is not None and landmarks.present.any():
+        options = {STATED: landmarks.positions} | summary.readings
+        summary.heights = {name: surface.distances(own) / np.sqrt(surface.cloud.area) for name, own in options.items()}
 
 
 def _look_at_further_channels(summary: Summary, image: Volume) -> None:

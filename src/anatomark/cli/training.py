@@ -78,6 +78,8 @@ def _show_heading(measure: str, scans: int) -> None:
 
 def _show_expected_accuracy(training: Training) -> None:
     model, trials = training.model, training.trials
+    if not trials:  # a warning has said so
+        return
     if scored := [trial.dice for trial in trials if trial.dice]:
         _show_heading("Dice", len(scored))
         dice = {name: [own[label] for own in scored if label in own] for label, name in model.structures.items()}

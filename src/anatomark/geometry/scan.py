@@ -9,6 +9,7 @@ import numpy as np
 from anatomark.geometry import sampling
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.intensity import Intensity
+from anatomark.geometry.surface import SampledSurface, Surface
 from anatomark.geometry.volume import Volume, channels_of
 from anatomark.runtime.compiled import kernel
 
@@ -22,12 +23,13 @@ class Scan:
     """Values from 0 to 1. Level n has voxels of about `voxel * 2**n` mm, or the input's where those are larger.
 
     The levels are bytes, so that hundreds of training scans fit in memory and patches fit in the CPU's cache.
-    They are of the first channel, and `further` holds any others.
+    They are of the first channel, and `further` holds any others. A specimen that is a mesh also has its `surface`.
     """
 
     levels: tuple[Volume, ...]
     voxel: float
     further: tuple["Scan", ...] = ()
+    surface: SampledSurface | None = None
 
     @classmethod
     def from_volume(cls, volume: Volume, intensity: Intensity | None = None, voxel: float | None = None) -> "Scan":
@@ -41,6 +43,8 @@ class Scan:
     @classmethod
     def from_channels(cls, volume: Volume, intensities: Sequence[Intensity], voxel: float) -> "Scan":
         """With one of `intensities` for each channel of `volume`."""
+        if isinstance(volume, Surface):
+            return cls((Volume(volume.array, volume.grid),), float(volume.grid.spacing[0]), surface=volume.sampled)
         pairs = zip(channels_of(volume), intensities, strict=True)
         first, *further = (cls.from_volume(channel, intensity, voxel) for channel, intensity in pairs)
         return cls(first.levels, voxel, tuple(further))

@@ -21,7 +21,7 @@ from anatomark.io.landmarks.matching import Matching, match_points
 from anatomark.io.landmarks.points import PointList, parse_frame, parse_unit
 from anatomark.io.listed_cases import find_listing
 from anatomark.io.meshes import MESH_SUFFIXES
-from anatomark.io.problems import Problem, Problems, raise_first_error
+from anatomark.io.problems import Problem, Problems, called, raise_first_error
 from anatomark.io.scan_grids import stored_grid
 from anatomark.io.tables import parse_json, read_text
 from anatomark.runtime.errors import AnatomarkError
@@ -156,7 +156,8 @@ def survey(
     if not any(sources) and not unreadable:
         problems.error(root, "it has no annotations", "put them in a folder labels/ or landmarks/ beside images/")
     elif images_required and scans and any(sources):
-        _pair({case: scan.path for case, scan in scans.items()}, sources, unreadable, problems)
+        unannotated = _pair({case: scan.path for case, scan in scans.items()}, sources, unreadable, problems)
+        names = [name for name in names if name not in unannotated]
 
     structures = (description.structures or _predicted_structures(root, problems)) if labels or meshes else {}
     structures = structures or annotations.find_structures(labels, scans, problems)
@@ -254,7 +255,10 @@ def _as_scans(found: dict[str, Item], scans: Collection[str]) -> dict[str, Item]
     return {name if renamed.get(name, name) in found else renamed[name]: item for name, item in found.items()}
 
 
-def _pair(scans: Mapping[str, Path], sources: list[dict[str, Path]], unread: list[Problem], problems: Problems) -> None:
+def _pair(
+    scans: Mapping[str, Path], sources: list[dict[str, Path]], unread: list[Problem], problems: Problems
+) -> set[str]:
+    """Reports what does not pair up, and returns the cases that have no annotations at all."""
     unreadable = {name(problem.file) for problem in unread for name in (files.landmark_case, images.case_name)}
     for kind, source in zip(("labels", "landmarks", "meshes"), sources, strict=True):
         lacking = [case for case in scans if case not in source]
@@ -265,9 +269,11 @@ def _pair(scans: Mapping[str, Path], sources: list[dict[str, Path]], unread: lis
         for case in lacking if source else ():
             if case not in unreadable and any(case in other for other in sources):
                 problems.warn(scans[case], f"it has no {kind}, as other cases do", f"add its {kind} to learn from them")
-    for case, path in scans.items():
-        if case not in unreadable and not any(case in source for source in sources):
-            problems.error(path, "it has no labels or landmarks", "annotate it under the same name, or move it away")
+    bare = {case for case in scans if case not in unreadable and not any(case in source for source in sources)}
+    if bare:
+        message = f"there are no annotations for {called('case', sorted(bare))}, so training leaves them for predict"
+        problems.warn(scans[min(bare)].parent, message, "to learn from one, annotate it under the same name")
+    return bare
 
 
 def _predicted_structures(root: Path, problems: Problems) -> dict[int, str]:

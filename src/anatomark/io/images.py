@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from anatomark.geometry import Grid, MultiChannel, Volume
+from anatomark.geometry import Grid, Mesh, MultiChannel, Volume
+from anatomark.geometry.surface import Surface
 from anatomark.geometry.volume import channels_of
 from anatomark.io import bids, voxels
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.folders import DICOM_SUFFIXES, TIFF_SUFFIXES, dicom_files, ending, is_dicom, tiff_files, visible
+from anatomark.io.meshes import MESH_SUFFIXES
 from anatomark.io.problems import listed
 from anatomark.io.stack_spacing import Spacing as Spacing
 from anatomark.runtime.errors import AnatomarkError
@@ -24,12 +26,14 @@ _FORMATS = {
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
     **dict.fromkeys((".mgz", ".mgh", ".mnc.gz", ".mnc"), "neuroimaging"),
     **dict.fromkeys(TIFF_SUFFIXES, "tiff"),
+    **dict.fromkeys(MESH_SUFFIXES, "surfaces"),
 }
 _DICOM = "dicom.series"
 _SEGMENTATION_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", ".rtstruct.dcm")
 _CASE_SUFFIXES = (*_SEGMENTATION_SUFFIXES, *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 _DATA_SUFFIXES = (".raw", ".zraw", ".raw.gz", ".img", ".img.gz", ".mat")  # of the files that a header refers to
+_TEXTURE_SUFFIXES = (".mtl", ".jpg", ".jpeg", ".png")  # of those that a surface does
 _NOTE_SUFFIXES = (".txt", ".md", ".json", ".csv", ".tsv", ".log", ".html", ".pdf", ".xlsx", ".ini", ".db")
 
 
@@ -80,7 +84,7 @@ def as_volume(image: Any) -> Volume:
     """A path, `Volume`, SimpleITK image, nibabel image or `(array, affine)` pair as a `Volume`.
 
     The pair follows nibabel: the 4 x 4 `affine` takes the indices of `array[i, j, k]` to **RAS** mm. A list of any of
-    these, or one with a fourth axis, gives a `MultiChannel`.
+    these, or one with a fourth axis, gives a `MultiChannel`. A mesh, or its file, gives a `Surface`.
 
     >>> as_volume((np.zeros((2, 2, 2)), np.eye(4))).grid.to_world([1, 1, 1]).tolist()
     [-1.0, -1.0, 1.0]
@@ -90,6 +94,8 @@ def as_volume(image: Any) -> Volume:
     if isinstance(image, str | os.PathLike):
         count = count_channels(path := Path(image))
         return join_channels([read_volume(path, channel=n if count > 1 else None) for n in range(count)])
+    if hasattr(image, "vertices") and hasattr(image, "faces"):
+        return Surface.of(Mesh(image.vertices, image.faces))
     if hasattr(image, "GetPixelID"):
         return _module("itk").from_sitk(image)
     if hasattr(image, "dataobj"):
@@ -162,7 +168,11 @@ def is_volume(path: str | Path) -> bool:
     path = Path(path)
     if path.is_dir():
         return is_stack(path) or any(dicom_files(path, nested=True))
-    return ending(path, _FORMATS) is not None or is_dicom(path)
+    return (ending(path, _FORMATS) is not None and not is_surface(path)) or is_dicom(path)
+
+
+def is_surface(path: Path) -> bool:
+    return ending(path, MESH_SUFFIXES) is not None and not path.is_dir()
 
 
 def is_stack(folder: Path) -> bool:
@@ -176,7 +186,8 @@ def is_stack(folder: Path) -> bool:
 def find_scans(path: str | Path) -> list[Path]:
     """The scans that `path` stands for, sorted: itself if it is a scan or a folder of slices, or else those inside it.
 
-    A scan that turns out to be unreadable is listed all the same, so that reading it can say why.
+    A scan that turns out to be unreadable is listed all the same, so that reading it can say why. Surfaces count only
+    in a folder without volumes, as beside them they are usually drawn from them.
     """
     with reading(path := _header_file(Path(path))):
         if not path.is_dir():
@@ -192,7 +203,7 @@ def find_scans(path: str | Path) -> list[Path]:
         if loose := list(dicom_files(path, nested=False)):
             separate = _module(_DICOM).scans_among(loose)
             scans.update([path] if separate is None or (len(separate) == len(loose) == 1 and not scans) else separate)
-        return sorted(scans)
+        return sorted(scans or filter(is_surface, entries))
 
 
 def passed_over(folder: Path, used: Collection[Path]) -> AnatomarkError | None:
@@ -201,10 +212,11 @@ def passed_over(folder: Path, used: Collection[Path]) -> AnatomarkError | None:
         return None
     taken = {*used, *(parent for path in used for parent in path.parents)}
     names = {case_name(path) for path in used}
+    notes = _NOTE_SUFFIXES + (_TEXTURE_SUFFIXES if any(map(is_surface, used)) else ())
 
     def is_companion(path: Path) -> bool:
         suffix = ending(path, _DATA_SUFFIXES + _SEGMENTATION_SUFFIXES)
-        is_note = bool(ending(path, _NOTE_SUFFIXES)) or path.name.upper() in ("README", "LICENSE", "CHANGES")
+        is_note = bool(ending(path, notes)) or path.name.upper() in ("README", "LICENSE", "CHANGES")
         return is_note or (suffix is not None and path.name[: -len(suffix)] in names)
 
     others = [path.name for path in visible(folder) if path not in taken and not is_companion(path)]
@@ -245,7 +257,7 @@ def _is_scan_of_its_own(entry: Path) -> bool:
             return is_volume(entry)
         if ending(entry, TIFF_SUFFIXES):
             return _module("tiff").has_pages(entry)
-        return ending(entry, _FORMATS) is not None and not ending(entry, _SEGMENTATION_SUFFIXES)
+        return ending(entry, _FORMATS) is not None and not ending(entry, _SEGMENTATION_SUFFIXES + MESH_SUFFIXES)
     except PermissionError:
         return True
 

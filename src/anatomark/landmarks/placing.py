@@ -1,7 +1,7 @@
 """The landmark half of the pipeline: locate, detect, choose jointly, refine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from anatomark.landmarks.detector import Candidates, Detector, DetectorTrainer, 
 from anatomark.landmarks.learned.locator import Locator, train_locator
 from anatomark.landmarks.learned.point_net import PointNet, sightings, train_point_net
 from anatomark.landmarks.learned.symmetry import mirror_partners
-from anatomark.landmarks.spatial import SpatialModel
+from anatomark.landmarks.spatial import FEWEST_TO_COMPARE, SpatialModel
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
 
 _SAMPLES_IN_ALL = 8_000_000
 _SAMPLES_EACH = (300_000, 700_000)  # the least and the most for one of the user's landmarks
 _SAMPLES_AN_ANCHOR = 200_000
+_UPRIGHT_MARGIN = 1.2
 
 
 @stored("placing-settings")
@@ -38,6 +39,11 @@ class PlacingSettings:
         """A landmark in view counts for a location if it is well supported, and against it if not."""
         return float(np.sum(support - self.neutral_support))
 
+    def evidence(self, support: np.ndarray, weights: np.ndarray) -> float:
+        """The mean support of the landmarks, each by how well it is in view."""
+        total = weights @ support + self.prior_weight * self.neutral_support
+        return float(total / (weights.sum() + self.prior_weight)) if weights.any() else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Placement:
@@ -45,6 +51,9 @@ class Placement:
 
     `agreement` is that of the locator's probes. `likeness` is each landmark's support among the networks' candidates,
     from 0 to 1, and `evidence` about its mean over those in view. `errors` are rough standard errors in mm.
+
+    A surface has three more: each landmark's chance of being `in_view` and not broken off, the specimen's `size` beside
+    the usual one, and whether it is `mirrored`, if it has a side.
     """
 
     agreement: float
@@ -54,20 +63,47 @@ class Placement:
     positions: np.ndarray
     errors: np.ndarray
     likeness: np.ndarray
+    in_view: np.ndarray | None = None
+    size: float = 1.0
+    mirrored: bool | None = None
+
+    @property
+    def strength(self) -> float:
+        """Of the case that the anatomy is there: the locator agrees with itself, and the networks bear it out."""
+        return float(np.sqrt(self.agreement * self.evidence))
 
 
 @stored("landmark-model")
 @dataclass(frozen=True, eq=False)
 class LandmarkModel:
-    """Without a `detector`, the `nets` also give the candidates. Without `refines`, the chosen ones stand."""
+    """Without a `detector`, the `nets` also give the candidates. Without `refines`, the chosen ones stand.
+
+    A model from too few scans to tell whether pose varies has an `upright_margin`: it takes a scan as it lies, unless
+    the evidence for another orientation is that many times stronger.
+    """
 
     locator: Locator
     detector: Detector | None
     nets: tuple[PointNet, ...]
     refines: bool
     settings: PlacingSettings = PlacingSettings()
+    upright_margin: float | None = None
+
+    @property
+    def spatial(self) -> SpatialModel:
+        return self.locator.spatial
+
+    def is_turned(self, rotation: np.ndarray) -> bool:
+        """Whether a placement's `rotation` was searched for, and is not just the scan's own."""
+        return self.locator.compass is not None and not (self.upright_margin and np.array_equal(rotation, np.eye(3)))
 
     def place(self, scan: Scan) -> Placement:
+        if self.upright_margin is None:
+            return self._place(scan)
+        upright, turned = replace(self, locator=replace(self.locator, compass=None))._place(scan), self._place(scan)
+        return turned if turned.strength > self.upright_margin * upright.strength else upright
+
+    def _place(self, scan: Scan) -> Placement:
         """Where the networks do not bear out the locator, other locations are tried and the best is kept."""
         location, agreement = self.locator.locate(scan)
         guess = self._try(scan, location)
@@ -96,10 +132,8 @@ class LandmarkModel:
     def _evidence(self, scan: Scan, candidates: Sequence[Candidates], positions: np.ndarray) -> float:
         """The mean support of the landmarks in view."""
         depths = scan.grid.depth(positions) / [net.reach for net in self.nets]
-        prior = self.settings.prior_weight
         weights = np.clip(depths, self.settings.edge_weight, 1) * (depths >= 0)
-        total = weights @ self._support(candidates, positions) + prior * self.settings.neutral_support
-        return float(total / (weights.sum() + prior)) if weights.any() else 0.0
+        return self.settings.evidence(self._support(candidates, positions), weights)
 
     def _try(self, scan: Scan, location: Location) -> "_Guess":
         found = [
@@ -140,10 +174,7 @@ class LandmarkModel:
         return [Location(rotation, expected + shifts[n]) for n in best]
 
     def _support(self, candidates: Sequence[Candidates], positions: np.ndarray) -> np.ndarray:
-        rows = zip(candidates, positions, self.nets, strict=True)
-        return np.array(
-            [_likeliest_near(found, at, net.reach * self.settings.support_width) for found, at, net in rows]
-        )
+        return support_at(candidates, positions, self.nets, self.settings.support_width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +193,14 @@ class _Guess:
         return float(self.support.mean()) if len(self.support) else 0.0
 
 
+def support_at(
+    candidates: Sequence[Candidates], positions: np.ndarray, nets: Sequence[PointNet], width: float
+) -> np.ndarray:
+    """For each landmark, the likelihood of its best candidate within about `width` reaches of its position."""
+    rows = zip(candidates, positions, nets, strict=True)
+    return np.array([_likeliest_near(found, at, net.reach * width) for found, at, net in rows])
+
+
 def _likeliest_near(candidates: Candidates, position: np.ndarray, width: float) -> float:
     distances = np.linalg.norm(candidates.positions - position, axis=1)
     return float(np.max(candidates.likelihoods * np.exp(-((distances / width) ** 4)), initial=0))
@@ -176,7 +215,8 @@ def train_landmarks(
     refines: bool,
 ) -> LandmarkModel:
     """The first `named` landmarks are the user's. The rest only start the shape fit, and get less training."""
-    spatial = SpatialModel.learn(examples, context.voxel)
+    spatial = SpatialModel.learn(examples, context.voxel, context.extent)
+    margin = _UPRIGHT_MARGIN if not pose_varies and len(examples) < FEWEST_TO_COMPARE else None
     mirror, partners = mirror_partners(spatial.mean[:named], spatial.scatter[:named])
     each = float(np.clip(_SAMPLES_IN_ALL / max(named, 1), *_SAMPLES_EACH))
 
@@ -188,8 +228,8 @@ def train_landmarks(
         )
 
     locator, trained, nets = context.workers.together(
-        lambda: train_locator(examples, spatial, pose_varies, context),
+        lambda: train_locator(examples, spatial, pose_varies or margin is not None, context),
         lambda: detector(examples, context) if detector else None,
         lambda: context.workers.map(net, range(len(spatial.mean))),
     )
-    return LandmarkModel(locator, trained, tuple(nets), refines)
+    return LandmarkModel(locator, trained, tuple(nets), refines, upright_margin=margin)

@@ -10,6 +10,9 @@ from anatomark.geometry import Grid
 from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
 from anatomark.runtime.registry import stored
 
+FEWEST_TO_COMPARE = 3  # cases, below which neither their variation nor a model's errors can be measured
+_USUAL_SCATTER = 1 / 60  # of a scan's side
+
 
 @stored("spatial-settings")
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class SpatialModel:
     settings: SpatialSettings = SpatialSettings()
 
     @classmethod
-    def learn(cls, examples: Sequence[LandmarkExample], voxel: float) -> "SpatialModel":
+    def learn(cls, examples: Sequence[LandmarkExample], voxel: float, extent: float = 0.0) -> "SpatialModel":
+        """`extent` is that of `Context`. It sets the scatter as far as there are too few examples to show any."""
         shapes = np.ma.masked_invalid([e.positions @ e.rotation for e in examples if e.present.any()])
         mean = shapes.mean(axis=0)
         for _ in range(30):
@@ -52,7 +56,8 @@ class SpatialModel:
         residuals = shapes - mean - (shapes - mean).mean(axis=1, keepdims=True)
         counts = np.maximum(residuals[..., 0].count(axis=0), 1)
         variances = (residuals**2).mean(axis=(0, 2)).filled(0)
-        scatter = np.sqrt((counts * variances + 3 * variances.mean()) / (counts + 2) + voxel**2)
+        assumed = max(FEWEST_TO_COMPARE - len(shapes), 0) / 2 * (_USUAL_SCATTER * extent) ** 2
+        scatter = np.sqrt((counts * variances + 3 * variances.mean()) / (counts + 2) + voxel**2 + assumed)
         scaled = (residuals / np.sqrt(counts)[:, None]).filled(0).reshape(len(shapes), -1)
         _, singular, modes = np.linalg.svd(scaled, full_matrices=False)
         kept = min(len(shapes) // 2, 20)

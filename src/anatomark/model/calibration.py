@@ -14,6 +14,8 @@ from anatomark.runtime.registry import stored
 _COVERAGE = 0.9
 # A few scans say little about one landmark's radius, so those of all landmarks count as this many more.
 _POOLED_SCANS = 8
+# About what models from one specimen show on others: the evidence, and the 90% radius in raw errors.
+_ASSUMED_EVIDENCE, _ASSUMED_FACTOR = 0.5, 2.5
 # A quality is doubtful this far below the usual one, or by this share of the usual shortfall if that is more.
 _LEAST_DROP, _DROP = 0.02, 0.15
 
@@ -118,9 +120,12 @@ class Calibration:
         cls, trials: Sequence[Trial], labels: Sequence[int], reaches: np.ndarray, may_be_absent: np.ndarray
     ) -> "Calibration":
         """A landmark counts as found within its `reaches` mm."""
+        if not trials:
+            return cls.assumed(may_be_absent, len(labels))
         errors = np.ma.masked_invalid([trial.errors for trial in trials])
         raw = np.array([trial.placement.errors[: len(reaches)] for trial in trials])
         likeness = np.array([trial.placement.likeness[: len(reaches)] for trial in trials])
+        sizes = np.array([[trial.placement.size] for trial in trials])
         factors, known = np.full(len(reaches), 2.0), ~np.ma.getmaskarray(errors)
         if known.any():
             ratios = np.ma.log((errors + 1e-9) / raw)
@@ -128,14 +133,21 @@ class Calibration:
             factors = own * np.quantile((errors / (raw * own)).compressed(), _COVERAGE)
         pairs = [[(t.confidences[label], t.dice[label]) for t in trials if label in t.confidences] for label in labels]
         return cls(
-            float(np.median([_evidence(trial.placement) for trial in trials])),
+            float(np.median([trial.placement.strength for trial in trials])),
             factors,
             errors.mean(axis=0).filled(np.nan),
-            np.ma.median(np.ma.masked_array(raw * factors, ~known), axis=0).filled(np.inf),
-            PlattScaling.adjust(_log_odds(likeness[known]), (errors.data < reaches)[known]),
+            np.ma.median(np.ma.masked_array(raw * factors / sizes, ~known), axis=0).filled(np.inf),
+            PlattScaling.adjust(_log_odds(likeness[known]), (errors.data < reaches * sizes)[known]),
             may_be_absent,
             QualityScale.fit_all([np.reshape(own, (-1, 2)) for own in pairs]),
         )
+
+    @classmethod
+    def assumed(cls, may_be_absent: np.ndarray, structures: int) -> "Calibration":
+        """For a model from so few cases that none could be left out."""
+        factors, errors, radii = (np.full(len(may_be_absent), value) for value in (_ASSUMED_FACTOR, np.nan, np.inf))
+        scales = (QualityScale(),) * structures
+        return cls(_ASSUMED_EVIDENCE, factors, errors, radii, PlattScaling(1, 0), may_be_absent, scales)
 
     @classmethod
     def ungated(cls, landmarks: int, structures: int) -> "Calibration":
@@ -147,7 +159,7 @@ class Calibration:
         """From 0 to 1: how sure it is that the scan shows the anatomy at all."""
         if not np.ptp(scan.levels[-1].array):  # in a blank scan all probes read alike, and may agree by that alone
             return 0.0
-        share = _evidence(placement) / max(self.usual_evidence, 1e-9)
+        share = placement.strength / max(self.usual_evidence, 1e-9)
         return float(expit(4 * (share - self.foreign_evidence) / (self.ordinary_evidence - self.foreign_evidence)))
 
     def vouching(self, found: Sequence[tuple[QualityScale, float, float]]) -> float:
@@ -167,12 +179,8 @@ class Calibration:
         count = len(self.radius_factors)
         radii = self.radius_factors * placement.errors[:count]
         in_view = ndtr(view.depth(placement.positions[:count]) * self.radius_in_deviations / radii)
+        in_view = in_view if placement.in_view is None else placement.in_view
         return in_view, self.odds(_log_odds(placement.likeness[:count])), radii
-
-
-def _evidence(placement: Placement) -> float:
-    """That the anatomy is there: the locator's probes agree, and the landmarks' networks bear them out."""
-    return float(np.sqrt(placement.agreement * placement.evidence))
 
 
 def _log_odds(likeness: np.ndarray) -> np.ndarray:

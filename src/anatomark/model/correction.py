@@ -56,10 +56,12 @@ def _with_landmarks(model: Model, prediction: Prediction, given: Landmarks) -> P
     moved = moved_landmarks(own, given, prediction.image.grid.spacing.min())
     status = tuple(Status.PRESENT if there else Status.MISSING for there in given.present)
     landmarks = replace(own, positions=np.where(moved[:, None], given.positions, own.positions), status=status)
-    if axes is not None and moved.any() and len(placed := np.flatnonzero(landmarks.present)) >= _FEWEST_TO_TURN:
-        pose = Similarity.fit(model.pipeline.landmarks.locator.spatial.mean[placed], landmarks.positions[placed])
+    # A mirrored surface cannot be turned onto the mean.
+    may_turn = axes is not None and moved.any() and not model.takes_surfaces
+    if may_turn and len(placed := np.flatnonzero(landmarks.present)) >= _FEWEST_TO_TURN:
+        pose = Similarity.fit(model.pipeline.landmarks.spatial.mean[placed], landmarks.positions[placed])
         turned = pose.rotation @ principal_axes(model.pipeline)
-        axes = turned if rotation_angle(axes.T @ turned) > _WRONG_POSE else axes
+        axes = turned if axes is None or rotation_angle(axes.T @ turned) > _WRONG_POSE else axes
     return replace(
         prediction,
         landmarks=landmarks,

@@ -8,6 +8,7 @@ import numpy as np
 from anatomark.geometry import Scan
 from anatomark.labelling.labeller import Labeller, Segment, Start
 from anatomark.landmarks.placing import LandmarkModel, Placement
+from anatomark.landmarks.surfaces.model import SurfaceLandmarkModel
 from anatomark.model.calibration import Calibration
 from anatomark.runtime.registry import stored
 from anatomark.shapes.start import StructureModel
@@ -50,7 +51,7 @@ class Pipeline:
     `labels` are the structures' values. `tips` are the landmarks that are read off a surface.
     """
 
-    landmarks: LandmarkModel
+    landmarks: LandmarkModel | SurfaceLandmarkModel
     labels: tuple[int, ...]
     structures: tuple[StructureModel, ...]
     labeller: Labeller

@@ -47,6 +47,8 @@ class Prediction:
     `case` is the name of the scan's file, if it had one, and `model` is the fingerprint of the model.
     Where specimens lie in any pose, the columns of `axes` (3, 3) are the directions of this one's width, length and
     height. `corrected_landmarks` names those that the user has placed, whose probability and radius are NaN.
+    `side` is that of a surface: "left" or "right" if the training cases named theirs, and else "usual" or "mirrored".
+    It is None for scans, for symmetric anatomy, and where nothing was found.
     """
 
     image: Volume
@@ -61,6 +63,7 @@ class Prediction:
     model: str = ""
     axes: np.ndarray | None = None
     corrected_landmarks: tuple[str, ...] = ()
+    side: str | None = None
 
     @property
     def corrected(self) -> bool:

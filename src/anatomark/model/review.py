@@ -30,7 +30,9 @@ class Review:
         for n, name in enumerate(landmarks):
             if verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:
                 yield Doubt.of("improbable landmark", verdict.probabilities[n], self.probable, landmark=name)
-            elif verdict.radii[n] > (widest := self.widest_radius * calibration.usual_radii[n]):
+            elif verdict.radii[n] > (
+                widest := self.widest_radius * calibration.usual_radii[n] * verdict.placement.size
+            ):
                 yield Doubt.of("vague landmark", verdict.radii[n], widest, landmark=name)
         for (label, name), scale in zip(structures.items(), calibration.qualities, strict=True):
             if label not in verdict.segments:

@@ -35,6 +35,7 @@ SCHEMA = {
         "intensity voxel landmark_names structure_names pipeline calibration settings",
         review=node("review-thresholds"),
         curves=(),
+        side_names=("usual", "mirrored"),
         channel_names=(),
         further_intensities=(),
     ),
@@ -45,7 +46,7 @@ SCHEMA = {
     "quality-scale": Part("usual_confidence usual_dice doubtful", most_per_confidence=1.5),
     "review-thresholds": Part(familiar=0.95, probable=0.7, may_be_in_view=0.3, widest_radius=2.5),
     # Landmarks
-    "landmark-model": Part("locator detector nets refines", settings=node("placing-settings")),
+    "landmark-model": Part("locator detector nets refines", settings=node("placing-settings"), upright_margin=None),
     "locator": Part("spatial probe network compass beacons extent", settings=node("locator-settings")),
     "locator-settings": Part(
         vote_parts=4,
@@ -111,6 +112,19 @@ SCHEMA = {
         changes_one_in=16,
     ),
     "stumps": Part("features thresholds votes"),
+    # Landmarks on surfaces
+    "landmark-transfer": Part("widths points steps tolerance stiffness choosiness most_templates"),
+    "pose-search": Part("templates settings"),
+    "pose-search-settings": Part(
+        "starting_templates part_shares starts tolerance distinct finalists stiffness judges unseen_cost smallest_piece"
+    ),
+    "surface-landmark-model": Part(
+        "search transfer spatial detector nets refines voxel extent heights on_surface mirror_cost settings placing"
+    ),
+    "surface-placing-settings": Part(
+        "close_call most_poses good_fit network_share broken_off broken_off_gaps broken_off_spread"
+    ),
+    "surface-template": Part("points normals spacing landmarks"),
     # Shapes and boundary costs
     "boundary-net": Part(
         "probe network offsets places guides stride",

@@ -11,9 +11,11 @@ import anatomark.model.methods  # noqa: F401 (registers the parts that a file ma
 from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Scan, Status
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box
+from anatomark.geometry.surface import Surface
 from anatomark.io.channels import as_scan, scan_name
 from anatomark.io.images import Spacing
 from anatomark.io.problems import listed
+from anatomark.landmarks.surfaces.model import SurfaceLandmarkModel
 from anatomark.model.axes import viewing_axes
 from anatomark.model.calibration import Calibration
 from anatomark.model.file import ModelFile, read_model
@@ -45,6 +47,12 @@ class Model:
     curves: tuple[Curve, ...] = ()  # of semilandmarks, by their indices into `landmark_names`
     channel_names: tuple[str, ...] = ()
     further_intensities: tuple[Intensity, ...] = ()  # `intensity` is the first channel's
+    side_names: tuple[str, str] = ("usual", "mirrored")  # of surfaces like most training cases, and of the others
+
+    @property
+    def takes_surfaces(self) -> bool:
+        """Whether it learnt from surfaces, and not from scans."""
+        return isinstance(self.pipeline.landmarks, SurfaceLandmarkModel)
 
     @property
     def structures(self) -> dict[int, str]:
@@ -60,7 +68,8 @@ class Model:
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         finds = f"{_counted('landmark', self.landmark_names)} and {_counted('structure', self.structure_names)}"
-        return f"<anatomark.Model of {finds}; {self.intensity.modality.upper()} at {self.voxel:.3g} mm; {options}>"
+        kind = "surfaces" if self.takes_surfaces else f"{self.intensity.modality.upper()} at {self.voxel:.3g} mm"
+        return f"<anatomark.Model of {finds}; {kind}; {options}>"
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write one file, atomically. An existing file is kept unless `overwrite` is set or it is this very model."""
@@ -81,13 +90,19 @@ class Model:
 
         Several channels are a list of these, a dictionary by name, one with a fourth axis, or the path of a case's
         _0000 file. `series` chooses in a DICOM folder, and `spacing` is in mm, for a TIFF stack that states none.
+        A surface is a path, a `Mesh` or a trimesh.
         """
         volume = as_scan(image, self.channel_names, series, spacing)
+        if isinstance(volume, Surface) != self.takes_surfaces:
+            kinds = "a scan of voxels", "a surface"
+            given, wanted = kinds[not self.takes_surfaces], kinds[self.takes_surfaces]
+            raise AnatomarkError(f"it is {given}, but the model takes {wanted}", "train a model on specimens like it")
         with single_threaded():
             scan = Scan.from_channels(volume, (self.intensity, *self.further_intensities), self.voxel)
             verdict = self.pipeline.run(scan, self.calibration)
             labels, structures = self._structures(verdict, volume.grid)
         status = tuple(Status.PRESENT if there else Status.MISSING for there in verdict.present)
+        mirrored = verdict.placement.mirrored if verdict.present.any() else None
         return Prediction(
             volume,
             Landmarks(self.landmark_names, verdict.placement.positions[: len(status)], status, self.curves),
@@ -100,6 +115,7 @@ class Model:
             scan_name(image, self.channel_names),
             self.fingerprint,
             viewing_axes(self.pipeline, verdict.placement.rotation),
+            side=None if mirrored is None else self.side_names[mirrored],
         )
 
     def _structures(self, verdict: Verdict, grid: Grid) -> tuple[LabelMap | None, dict[str, Structure]]:

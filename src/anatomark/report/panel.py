@@ -9,20 +9,21 @@ import numpy as np
 from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.raster import Box, bounding_box
 from anatomark.geometry.sampling import box_pattern
+from anatomark.geometry.surface import Surface
 from anatomark.geometry.volume import channels_of
 from anatomark.io.masks import Mask, split_masks
 from anatomark.model.doubts import Doubt
 from anatomark.report.page import plain
 from anatomark.report.slices import close_up_reaches, padded_box
 from anatomark.report.stacks import GreyScale, coarseness, is_as_good, pack_stack, strided
-from anatomark.report.surfaces import pack_mesh
+from anatomark.report.surfaces import clustered, pack_mesh
 from anatomark.results.flags import crossed_limit
 
 if TYPE_CHECKING:
     from anatomark.model.prediction import Prediction
 
 _VERTICES_A_CASE, _VERTICES_A_STRUCTURE = 12_000, 500
-_SPECIMEN_VERTICES = 30_000
+_SPECIMEN_VERTICES, _SURFACE_VERTICES = 30_000, 12_000
 # The most voxels for the whole scan, for all that was found, and for the structures' and landmarks' own closer views.
 _SCAN_VOXELS, _FOUND_VOXELS, _STRUCTURE_VOXELS, _LANDMARK_VOXELS = 250_000, 10_000_000, 3_000_000, 500_000
 _SAMPLED_VOXELS = 30_000
@@ -49,9 +50,11 @@ class _Views:
 def case_panel(prediction: "Prediction", case: str, *, specimen: Mesh | None = None) -> dict[str, Any]:
     """Pictures and measures for `write_prediction_report`, ready for JSON. Only the voxels that are shown are read.
 
-    Landmarks are shown on `specimen`, in LPS mm. Without it and without structures, the viewer draws the scan's surface
-    of equal intensity that passes closest to them.
+    Landmarks are shown on `specimen`, in LPS mm, or on a surface itself. Without either and without structures, the
+    viewer draws the scan's surface of equal intensity that passes closest to them.
     """
+    if specimen is None and isinstance(prediction.image, Surface):
+        specimen = clustered(prediction.image.mesh, _SURFACE_VERTICES)
     structures = [
         {
             "name": name,
@@ -85,6 +88,7 @@ def case_panel(prediction: "Prediction", case: str, *, specimen: Mesh | None = N
         "shape": list(prediction.image.grid.shape),
         "spacing": plain(prediction.image.grid.spacing),
         "turned": prediction.axes is not None,
+        "side": prediction.side,
         "structures": structures,
         "landmarks": landmarks,
         "specimen": specimen and pack_mesh(Mesh(specimen.vertices @ frame, specimen.faces), _SPECIMEN_VERTICES),
@@ -107,6 +111,7 @@ def panel_of(case: str, reasons: list[dict[str, Any]], pictures: dict[str, Any])
         "volume": sum(volumes) if volumes else None,
         "landmarks": len(landmarks),
         "placed": len(placed),
+        "side": pictures.get("side"),
         "radius": max((each["radius"] for each in placed if each["radius"] is not None), default=None),
         "pictures": pictures,
     }

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from anatomark.geometry import Mesh
+from anatomark.geometry.surface import face_areas
 
 _VERTICES_A_PAGE, _VERTICES_A_FIGURE = 40_000, 5000
 _LEVELS = 2**16 - 1
@@ -29,6 +30,24 @@ def pack_mesh(mesh: Mesh, most: int) -> dict[str, Any]:
     """The mesh with at most `most` vertices, which 16 bits must be able to count."""
     kept, faces = thinned(mesh.faces, most)
     return {"vertices": pack_values(mesh.vertices[kept]), "faces": _text(faces)}
+
+
+def clustered(mesh: Mesh, about: int) -> Mesh:
+    """A scanned surface with `about` so many vertices or fewer: the mean of those in each cell of a lattice.
+
+    Unlike `thinned`, it takes millions of faces, and ones that share no vertices.
+    """
+    if len(mesh.vertices) <= about:
+        return mesh
+    vertices = mesh.vertices
+    side = np.sqrt(1.3 * face_areas(vertices, mesh.faces).sum() / about)
+    cells = ((vertices - vertices.min(axis=0)) / side).astype(np.int64)
+    _, owners, counts = np.unique(cells @ [2**42, 2**21, 1], return_inverse=True, return_counts=True)
+    faces = owners.astype(np.int32)[mesh.faces]
+    faces = faces[(faces[:, 0] != faces[:, 1]) & (faces[:, 1] != faces[:, 2]) & (faces[:, 2] != faces[:, 0])]
+    return (
+        Mesh(np.column_stack([np.bincount(owners, own) / counts for own in vertices.T]), faces) if len(faces) else mesh
+    )
 
 
 def pack_values(values: np.ndarray) -> dict[str, Any]:

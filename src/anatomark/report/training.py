@@ -31,6 +31,8 @@ def write_training_report(training: Training, path: str | Path) -> None:
     # Workers of its own, as those of the training would go on reporting progress.
     context = replace(prepared.context, workers=Workers(prepared.context.workers.jobs))
     most = affordable_cases(len(landmarks), bool(model.structures), context.effort)
+    # Categories are of intensities, and take several cases.
+    landmarks = () if model.takes_surfaces or not training.trials else landmarks
     found = appearances(examples, len(landmarks), most, context)
     table = path.with_suffix(".categories.csv")
     if landmarks:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from anatomark.geometry import LabelMap, Volume
+from anatomark.geometry.surface import Surface
 from anatomark.geometry.volume import channels_of
 from anatomark.io import voxels
 from anatomark.io.atomic import safe_names, scratch_folder
@@ -69,6 +70,8 @@ def render(prediction: "Prediction", case: str, stem: str, formats: Collection[s
 
 def volume_digest(volume: Volume) -> str:
     """A SHA-256 of the voxels and their places."""
+    if isinstance(volume, Surface):
+        return hashlib.sha256(volume.mesh.vertices.tobytes() + volume.mesh.faces.tobytes()).hexdigest()
     digest = hashlib.sha256(f"{volume.grid.shape} {volume.array.dtype}".encode() + volume.grid.index_to_world.tobytes())
     for channel in channels_of(volume):
         for slab in voxels.slabs(volume.grid.shape):
@@ -141,10 +144,14 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
     (folder / FLAGS).write_bytes(case_flags(case, prediction.doubts, prediction.corrected))
     points = prediction.landmarks
     rows = zip(points.names, table.table_rows(points), prediction.probabilities, prediction.radii, strict=True)
+    side = {"side": prediction.side} if prediction.side else {}
     write_table(
         folder / "landmarks.csv",
-        ("case", *table.HEADER, "probability", "radius_mm", "corrected"),
-        ([case, *row, *map(_short, figures), name in prediction.corrected_landmarks] for name, row, *figures in rows),
+        ("case", *table.HEADER, "probability", "radius_mm", "corrected", *side),
+        (
+            [case, *row, *map(_short, figures), name in prediction.corrected_landmarks, *side.values()]
+            for name, row, *figures in rows
+        ),
     )
     modes = [
         f"mode_{n + 1}" for n in range(max((len(s.coefficients) for s in prediction.structures.values()), default=0))

@@ -18,6 +18,7 @@ from anatomark.results.rendering import volume_digest
 from anatomark.runtime.errors import AnatomarkError
 
 _BYTES_A_VOXEL = 10  # at the peak of reading, predicting and writing
+_BYTES_A_MESH_BYTE = 8
 _DICOM_VOXELS_A_BYTE = 1.5  # for compressed slices; reading every header would double the time of reading them
 
 
@@ -64,6 +65,8 @@ class Source:
         try:
             if self.path.is_dir() and images.is_dicom_scan(self.path):
                 return _BYTES_A_VOXEL * _DICOM_VOXELS_A_BYTE * sum(path.stat().st_size for path in self._files())
+            if images.is_surface(self.path):
+                return _BYTES_A_MESH_BYTE * self.path.stat().st_size
             count = math.prod(self.scan.read_grid().shape) * max(len(self.scan.paths), len(self.scan.frames))
         except (AnatomarkError, OSError):
             return 0

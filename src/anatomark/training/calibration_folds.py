@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anatomark.check.dataset import FEWEST_EXAMPLES
+from anatomark.check.dataset import FEWEST_EXAMPLES, MIN_CASES
 from anatomark.geometry import Volume
 from anatomark.geometry.overlap import dice
 from anatomark.io.dataset import Dataset
@@ -44,6 +44,8 @@ def attempt_left_out(
 
     The `network` is too dear to train for each fold. Its interim state serves all, and is scored on its held cases.
     """
+    if len(dataset.cases) < MIN_CASES:
+        return []
     context, named = prepared.context, len(dataset.landmark_names)
     ungated = Calibration.ungated(named, len(prepared.annotations.regions))
 

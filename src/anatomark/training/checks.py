@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anatomark.check.dataset import FEWEST_EXAMPLES
+from anatomark.check.dataset import fewest_examples
 from anatomark.io.dataset import Dataset
 from anatomark.preparation import Annotations, TrainingSet
 from anatomark.runtime.errors import AnatomarkError
@@ -41,10 +41,10 @@ def check_counts(dataset: Dataset, prepared: TrainingSet) -> None:
     counts |= {dataset.structures[label]: len(found) for label, found in prepared.annotations.regions.items()}
     if not counts:
         raise AnatomarkError("no case has a landmark or a labelled voxel; annotate the scans first")
-    if rare := [name for name, count in counts.items() if count < FEWEST_EXAMPLES]:
-        raise AnatomarkError(
-            f"{rare[0]!r} is present in fewer than {FEWEST_EXAMPLES} cases; annotate it in more, or remove it"
-        )
+    fewest = fewest_examples(len(dataset.cases))
+    if rare := [name for name, count in counts.items() if count < fewest]:
+        cases = f"fewer than {fewest} cases" if fewest > 1 else "no case"
+        raise AnatomarkError(f"{rare[0]!r} is present in {cases}; annotate it in more, or remove it")
 
 
 def check_forms(dataset: Dataset, annotations: Annotations) -> None:

@@ -1,14 +1,15 @@
 """Training: check and prepare the cases, train on all of them, and calibrate on left-out ones."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from anatomark.check.dataset import check_dataset
+from anatomark.check.dataset import MIN_CASES, check_dataset
 from anatomark.geometry.intensity import Modality
 from anatomark.io.dataset import Dataset, open_dataset
+from anatomark.io.held import hold
 from anatomark.io.images import Spacing
 from anatomark.io.problems import Problem, raise_first_error
 from anatomark.landmarks.detector import DetectorTrainer
@@ -21,10 +22,16 @@ from anatomark.shapes.cost import CostTrainer
 from anatomark.training.calibration_folds import attempt_left_out, calibrate
 from anatomark.training.checks import check_counts, check_forms, check_options, check_size, correspondence_warnings
 from anatomark.training.network import train_network
+from anatomark.training.sides import side_names
 from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 # Called with the stage's name, and the number of its tasks that are done and that are known so far.
 Progress = Callable[[str, int, int], None]
+
+NOT_CALIBRATED = (
+    f"with fewer than {MIN_CASES} cases none can be left out, so the accuracy is unknown, and probabilities, radii and "
+    "quality scores are not calibrated; look at every prediction, correct a few, and train again"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ class Training:
 
 
 def run_training(
-    data: str | os.PathLike[str] | Dataset,
+    data: str | os.PathLike[str] | Dataset | Iterable[Any],
     *,
     detector: str | DetectorTrainer = "learned",
     cost: str | CostTrainer = "learned",
@@ -60,7 +67,7 @@ def run_training(
     spacing: Spacing = None,
     progress: Progress | None = None,
 ) -> Training:
-    """Check a folder (a `Dataset` is taken as checked), and train on it.
+    """Check a folder and train on it; or on a list of cases, as `io.held.hold` takes. A `Dataset` is taken as checked.
 
     `detector` and `cost` are the names that the command takes, or trainers. `refine` switches the learned stages
     that follow them; by default landmarks are always refined, and surfaces only after the "learned" cost, since the
@@ -75,7 +82,7 @@ def run_training(
         return Workers(jobs, (lambda done, known: progress(stage, done, known)) if progress else None, cluster)
 
     problems: Sequence[Problem] = ()
-    if not isinstance(data, Dataset):
+    if isinstance(data, str | os.PathLike):
         if progress:
             progress("Checking", 0, 1)
         problems = check_dataset(
@@ -83,6 +90,8 @@ def run_training(
         )
         raise_first_error(problems)
         data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing)
+    elif not isinstance(data, Dataset):
+        data = hold(data)
     check_size(data)
     prepared = prepare(
         data,
@@ -124,10 +133,10 @@ def run_training(
         curves=data.curves,
         channel_names=data.channel_names,
         further_intensities=prepared.intensities[1:],
+        side_names=side_names(data, prepared, pipeline),
     )
-    return Training(
-        model, data, prepared, trials, (*map(str, problems), *correspondence_warnings(data, prepared.annotations))
-    )
+    warnings = [*map(str, problems), *correspondence_warnings(data, prepared.annotations)]
+    return Training(model, data, prepared, trials, (*warnings, *([] if trials else [NOT_CALIBRATED])))
 
 
 def _name(choice: Any) -> str:

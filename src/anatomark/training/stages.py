@@ -9,6 +9,7 @@ from anatomark.labelling.labeller import Labeller
 from anatomark.labelling.network.labeller import NetworkLabeller
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.landmarks.placing import train_landmarks
+from anatomark.landmarks.surfaces.training import train_on_surfaces
 from anatomark.model.pipeline import Pipeline
 from anatomark.preparation import TrainingSet
 from anatomark.shapes.boundary_net import train_learned
@@ -57,6 +58,9 @@ def train_pipeline(
 ) -> Pipeline:
     """The first `named` landmarks of `cases` are the user's, and the rest are the structures' anchors."""
     context, examples, pose_varies = cases.context, list(cases.examples.values()), cases.annotations.pose_varies
+    if examples[0].scan.surface:
+        on_surfaces = train_on_surfaces(examples, context, methods.detector, methods.refines_landmarks)
+        return Pipeline(on_surfaces, (), (), _train_fit(cases, {}, methods.cost), ())
     labels, finding = tuple(cases.annotations.regions), context
     if not (named or pose_varies or methods.fits_shapes):
         finding = replace(context, effort=context.effort * _EFFORT_TO_FIND)

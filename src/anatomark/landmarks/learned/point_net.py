@@ -15,7 +15,7 @@ from anatomark.geometry.sampling import ball_pattern
 from anatomark.geometry.transforms import random_rotations, rotation_angle
 from anatomark.landmarks.detector import Candidates, LandmarkExample
 from anatomark.landmarks.learned.votes import offsets_in, read_votes, vote_gradient
-from anatomark.learning.augmentation import Augmentation, supply_from
+from anatomark.learning.augmentation import Augmentation, Strengths, supply_from
 from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
 from anatomark.runtime.registry import stored
@@ -65,6 +65,8 @@ class PointNetTraining:
     crop: float = 0.3  # the chance of a narrower view, so that a landmark near the edge is still found
     degrees: float = 8  # turns of a probe: about the error of the located axes
     stretch: float = 0.08  # about how much patients' sizes differ
+    outside: float = -0.25  # what a probe reads beyond the scan's edge
+    strengths: Strengths = Strengths()
 
 
 @stored("point-net")
@@ -166,18 +168,24 @@ def sightings(examples: Sequence[LandmarkExample], index: int, partner: int, mir
 
 
 def train_point_net(
-    seen: Sequence[Sighting], scatter: float, samples: float, voxel: float, extent: float, rng: np.random.Generator
+    seen: Sequence[Sighting],
+    scatter: float,
+    samples: float,
+    voxel: float,
+    extent: float,
+    rng: np.random.Generator,
+    plan: PointNetTraining = PointNetTraining(),
 ) -> PointNet:
     """`scatter` is how far this landmark strays, in mm, from where the others would put it."""
-    plan, settings = PointNetTraining(), PointNetSettings()
+    settings = PointNetSettings()
     reach = max(float(np.clip(5 * scatter, extent / 20, extent / 6)), 5 * voxel)
     # Probes see less than the reach, so that each judges by the parts near it and not by one subject's whole layout.
     ratio = reach / 4.5 / voxel
     steps = voxel * np.geomspace(1, max(ratio, 5.5), int(np.clip(1 + np.ceil(np.log(ratio) / np.log(2.6)), 3, 5)))
-    probe = Probe((ball_pattern(5),) * len(steps), tuple(steps.tolist()), outside=-0.25)
+    probe = Probe((ball_pattern(5),) * len(steps), tuple(steps.tolist()), outside=plan.outside)
 
     def draw(sighting: Sighting, count: int) -> tuple[np.ndarray, np.ndarray]:
-        augmentation = Augmentation(rng, sighting.scan, reach, crop=plan.crop)
+        augmentation = Augmentation(rng, sighting.scan, reach, crop=plan.crop, strengths=plan.strengths)
         goal = np.nan_to_num(sighting.position, nan=1e6)
         centres = rng.normal(goal, reach * rng.choice(plan.spreads, (count, 1), p=plan.spread_shares))
         anywhere = (rng.random(count) < plan.anywhere) | ~augmentation.grid.contains(centres)

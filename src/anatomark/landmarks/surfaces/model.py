@@ -1,0 +1,124 @@
+"""Placing landmarks on a surface: find its pose, carry them from templates, refine them, and set them on it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from anatomark.geometry import Scan
+from anatomark.geometry.surface import SampledSurface
+from anatomark.landmarks.detector import Detector, Location
+from anatomark.landmarks.learned.point_net import PointNet
+from anatomark.landmarks.placing import Placement, PlacingSettings, support_at
+from anatomark.landmarks.spatial import SpatialModel
+from anatomark.landmarks.surfaces.drawing import drawn
+from anatomark.landmarks.surfaces.posing import fix_a_turn, moved, resized, scale_of, similarity, without_shear
+from anatomark.landmarks.surfaces.search import Pose, PoseSearch
+from anatomark.landmarks.surfaces.transfer import Transfer
+from anatomark.runtime.registry import stored
+
+
+@stored("surface-placing-settings")
+@dataclass(frozen=True)
+class SurfaceSettings:
+    close_call: float = 1.12  # a pose that costs less than this times the best is put to the networks too
+    most_poses: int = 3
+    good_fit: float = 0.5  # the share of a specimen that lies on a template, from which it raises no doubt
+    network_share: float = 0.75  # of the way from the templates' position to the network's: their errors differ
+    broken_off: float = 0.8  # scatters from the surface, plus its likeness, at which a landmark is missing
+    broken_off_gaps: float = 3  # or that many times the gap of the specimen's well-supported landmarks
+    broken_off_spread: float = 0.12  # and how gradually
+
+
+@stored("surface-landmark-model")
+@dataclass(frozen=True, eq=False)
+class SurfaceLandmarkModel:
+    """The counterpart of `LandmarkModel` for surfaces. All its lengths are those of a specimen of the usual size.
+
+    `extent` is the side of a square with that specimen's area. `heights` are the furthest that each landmark lies from
+    the surface in training, and those `on_surface` are set on it. `mirror_cost` multiplies the cost of a mirrored pose,
+    and is None for anatomy that is its own mirror image.
+    """
+
+    search: PoseSearch
+    transfer: Transfer
+    spatial: SpatialModel
+    detector: Detector | None
+    nets: tuple[PointNet, ...]
+    refines: bool
+    voxel: float
+    extent: float
+    heights: np.ndarray
+    on_surface: np.ndarray
+    mirror_cost: float | None
+    settings: SurfaceSettings = SurfaceSettings()
+    placing: PlacingSettings = PlacingSettings()
+
+    def is_turned(self, rotation: np.ndarray) -> bool:
+        return True
+
+    def place(self, scan: Scan) -> Placement:
+        """Of the poses that fit about equally well, the one that the networks support best is kept."""
+        assert scan.surface is not None
+        poses = self.search.poses(scan.surface.cloud, self.mirror_cost)[: self.settings.most_poses]
+        tried = [(self._try(scan.surface, p), p) for p in poses if p.cost <= self.settings.close_call * poses[0].cost]
+        return max(tried, key=lambda pair: pair[0].evidence / pair[1].cost ** 2)[0]
+
+    def _try(self, surface: SampledSurface, pose: Pose) -> Placement:
+        settings, spatial = self.settings, self.spatial
+        frame, carried = self._carry(surface, pose)
+        back, size, upright = np.linalg.inv(frame), 1 / scale_of(frame), np.eye(3)
+        scan = drawn(resized(surface.cloud, frame), self.voxel)
+        found = [net.candidates(scan, at, upright) for net, at in zip(self.nets, carried, strict=True)]
+        candidates, chosen = found, carried
+        if self.detector:
+            candidates = list(self.detector.detect(scan, location := Location(upright, carried)))
+            chosen, _ = spatial.choose(candidates, location, self.voxel, scan.grid)
+        estimates = [net.refine(scan, at, upright) for net, at in zip(self.nets, chosen, strict=True)]
+        refined, errors = np.array([at for at, _ in estimates]), np.array([error for _, error in estimates])
+        errors = np.hypot(errors, np.linalg.norm(refined - carried, axis=1) / 2)
+        positions = carried + settings.network_share * (refined - carried) if self.refines else chosen
+        likeness = support_at(found, positions, self.nets, self.placing.support_width)
+
+        # The templates know where a landmark would be, while a network may take the edge of a break for it.
+        gaps = surface.distances(moved((carried + positions) / 2, back)) / size - self.heights
+        in_view = self._in_view(gaps, likeness)
+        positions = moved(positions, back)
+        positions = np.where((self.on_surface & (in_view > 0.1))[:, None], surface.closest(positions), positions)
+        return Placement(
+            min((1 - pose.misfits.min()) / settings.good_fit, 1.0),
+            self.placing.evidence(likeness, in_view),
+            [replace(own, positions=moved(own.positions, back)) for own in candidates],
+            back[:3, :3] / size * (-1 if pose.mirrored else 1),
+            positions,
+            size * errors,
+            likeness,
+            in_view,
+            size,
+            None if self.mirror_cost is None else pose.mirrored,
+        )
+
+    def _in_view(self, gaps: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+        """The chance that each landmark is not broken off, from how much further it is from the surface than usual.
+
+        A specimen unlike the templates has wide gaps even where the networks are sure, and is allowed more.
+        """
+        settings, weights = self.settings, likeness**2 + 1e-9
+        usual = np.average(np.minimum(np.abs(gaps), 3 * self.spatial.scatter), weights=weights)
+        allowed = np.maximum(self.spatial.scatter, settings.broken_off_gaps * usual) * (settings.broken_off + likeness)
+        return expit((1 - gaps / allowed) / settings.broken_off_spread)
+
+    def _carry(self, surface: SampledSurface, pose: Pose) -> tuple[np.ndarray, np.ndarray]:
+        """The (4, 4) map into the model's frame, found as in training, and there the templates' landmarks."""
+        best = np.argsort(pose.misfits, kind="stable")[: self.transfer.most_templates]
+        templates, extent = [self.search.templates[n] for n in best], self.extent / scale_of(pose.best)
+        carried, mean = self.transfer(surface.cloud, templates, pose.maps[best], extent), self.spatial.mean
+        if fix_a_turn(carried, mean):
+            frame = similarity(carried, mean, pose.mirrored)
+        else:
+            frame = without_shear(pose.best, surface.cloud)
+        carried = moved(carried, frame)
+        if (unknown := np.isnan(carried)).any():
+            inferred = mean if unknown.all() else self.spatial.complete(carried, np.eye(3), self.voxel)
+            carried = np.where(unknown, inferred, carried)
+        return frame, carried
