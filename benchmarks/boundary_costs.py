@@ -83,7 +83,8 @@ ABLATIONS = {
 def folds(training_set, count):
     """For each structure and each of the first `count` folds: the examples to train on, and (example, mask) to test."""
     for label, examples in training_set.surfaces.items():
-        cases = list(zip(examples, training_set.regions(label), strict=True))
+        annotations = training_set.annotations
+        cases = list(zip(examples, (annotations.regions[label][n] for n in annotations.matches[label]), strict=True))
         for fold in range(count):
             yield [e for e in examples if e.group % FOLDS != fold], [c for c in cases if c[0].group % FOLDS == fold]
 

@@ -148,3 +148,18 @@ def test_what_a_mesh_covers_beyond_the_masks_crop_counts_against_it():
     region, leaking = Region.of(mask.cropped(np.s_[20:40, 20:40, 20:40]), view, 3), phantoms.sphere(20, (15, 0, 0))
     assert region.dice(leaking) == pytest.approx(dice(rasterise(leaking, view), mask.array))
     assert region.volume == mask.array.sum()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(24))
+def test_any_mask_gets_a_finite_mesh(kidneys, wall, seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 2, 5, 14], 3)
+    array = rng.random(shape) < rng.choice([0, 0.02, 0.5, 0.9, 1])
+    array.flat[rng.integers(array.size)] = True
+    grid = Grid.from_axes(shape, np.diag(rng.choice([1.0, -4, 12], 3)), rng.normal(0, 50, 3))
+    view = grid if seed % 3 else Grid.from_axes(shape + 8, grid.axes, grid.to_world(np.full(3, -4)))
+    model, target = (kidneys, wall)[seed % 2], Volume(array if seed % 4 else array - 0.5, grid)
+    drawing = draw_mesh(target, model, UPRIGHT, view=view, start=model.mean if seed % 5 == 0 else None)
+    assert np.isfinite([drawing.mesh.vertices, drawing.completed.vertices]).all()
+    assert np.isfinite(plain_surface(target).vertices).all()

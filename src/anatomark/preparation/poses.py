@@ -18,8 +18,9 @@ from anatomark.shapes.orientation import orient
 from anatomark.shapes.region import Region
 from anatomark.shapes.sides import mirror_images
 
-_TURNED_DEGREES, _TURNED_OVER_DEGREES = 40, 100
+_TURNED_DEGREES = 40
 _TURNED_SHARE, _MOST = 0.1, 0.45  # of the cases
+_SLAB_SHARE = 0.04  # of the structures' surface on the scan's edge
 _LEAST_BREADTH = 0.02  # of a scan's side; landmarks nearer to one line fix no rotation
 
 
@@ -41,22 +42,23 @@ def find_poses(
     landmarks: np.ndarray, regions: Sequence[dict[int, Region]], extent: float, workers: Workers, *, mirror: bool
 ) -> Poses:
     """From the landmarks if they are enough, or else the masks. Sides are told apart only with `mirror`."""
-    axes, cut = np.tile(np.eye(3), (len(regions), 1, 1)), np.zeros(len(regions), bool)
+    axes, slab = np.tile(np.eye(3), (len(regions), 1, 1)), np.zeros(len(regions), bool)
     broad = np.array([_breadth(points[np.isfinite(points[:, 0])]) > _LEAST_BREADTH * extent for points in landmarks])
     if broad.all() or (not any(regions) and broad.mean() >= 0.5):
         posed = np.flatnonzero(broad).tolist()
         axes[posed] = _from_landmarks(landmarks[posed], mirror)
     elif posed := [n for n, found in enumerate(regions) if found]:
         axes[posed] = orient([regions[n] for n in posed], workers, mirror=mirror)
-        cut[posed] = [any(region.truncated for region in regions[n].values()) for n in posed]
+        slab[posed] = [np.median([own.cut_share for own in regions[n].values()]) > _SLAB_SHARE for n in posed]
     else:
         return Poses(list(axes), list(axes), False, [])
     axes[posed] = axes[posed] @ usual_rotation(proper(axes[posed])).T
     rotations = proper(axes)
     angles = rotation_angle(rotations)
     # A slab through an organ, as of a heart, is planned on it: new ones will be turned as these are, and no further.
-    turned = angles > np.where(cut, _TURNED_OVER_DEGREES, _TURNED_DEGREES)
-    varies = turned.sum() > max(_TURNED_SHARE * len(posed), 1) or np.mean(angles[posed] > _TURNED_DEGREES) > _MOST
+    turned = (angles > _TURNED_DEGREES) & ~slab
+    several = np.count_nonzero(turned) > max(_TURNED_SHARE * len(posed), 1)
+    varies = several or np.mean(angles[posed] > _TURNED_DEGREES) > _MOST
     if not varies:
         # Predictions start upright too, so that a vertex means the same in both.
         slight = angles < ALIKE_DEGREES

@@ -125,14 +125,15 @@ def _first_template(
     sizes = np.log(workers.map(measured, cases))
     # If the scans cut most masks, the longest show the most.
     oddness = -sizes[:, 1:].max(axis=1) if mostly_cut else np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1)
-    ranked = np.argsort(oddness, kind="stable")[: 2 if mostly_cut else _CANDIDATES]
-    area = np.exp(np.median(sizes[ranked, 0]))
+    ranked = np.argsort(oddness, kind="stable")[:_CANDIDATES]
+    area = np.exp(sizes[ranked[0], 0])
     voxel = np.median([np.cbrt(np.maximum(region.grid.spacing, region.voxel).prod()) for region in regions])
     vertices = vertices or int(np.clip(area / voxel**2, _FEWEST_VERTICES, _MOST_VERTICES))
     candidates = [cases[rank] for rank in ranked]
     meshes = workers.map(lambda n: rough_template(regions[n], parts[n], vertices), candidates)
     counts = [tunnels(mesh) for mesh in meshes]
-    best = counts.index(sorted(counts)[(len(counts) - 1) // 2])
+    # Gaps between thick slices and in thin walls add tunnels more often than a break removes one.
+    best = counts.index(sorted(counts)[(len(counts) - 1) // 4])
     n, mesh = candidates[best], meshes[best]
     region, surface = regions[n], regions[n].surface()
     while True:
