@@ -144,6 +144,13 @@ def test_poses_are_found_from_a_jaw(any_pose):
     assert rotation_angle(offsets[0].T @ offsets).max() < 15
 
 
+def test_two_nearly_symmetric_kidneys_in_any_pose_are_not_turned_over():
+    cases = [subject(number, {1: phantoms.kidney(1), 2: phantoms.kidney(-1)}, any_pose=True) for number in range(4, 10)]
+    found = orient([{label: region(case.labels, label) for label in (1, 2)} for case in cases], Workers(1))
+    offsets = np.array([case.rotation.T @ rotation for case, rotation in zip(cases, found, strict=True)])
+    assert rotation_angle(offsets[0].T @ offsets).max() < 15
+
+
 def annotated_poses(regions, mirror):
     return find_poses(np.empty((len(regions), 0, 3)), [{1: own} for own in regions], 144, Workers(1), mirror=mirror)
 

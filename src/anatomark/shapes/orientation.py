@@ -17,7 +17,7 @@ _POINTS, _FEWEST_POINTS = 3000, 60  # of a case, and of each of its structures
 _STRIDE = 7  # few points are measured, but against many, or a thin wall would seem far from itself
 _REFERENCES, _PROBED_CASES = 5, 8
 _LOOSE = 0.14  # of the radius; where cases usually lie further apart, chance gains more, and more is asked
-_MANY = 0.3  # share of the cases
+_MANY, _FAR_DEGREES = 0.3, 80  # if this share of the cases is turned so far, no pose is usual
 _HELD = 1.0  # a spring that allows hardly any turn
 # The rest are ratios of squared distances.
 _TURNING_GAINS, _MIRRORING_GAINS = 1.5, 1.4
@@ -130,17 +130,19 @@ def orient(
         return _errors(fits)
 
     probed = np.unique(np.linspace(0, len(cases) - 1, _PROBED_CASES).astype(int))
-    usual = np.median(search(probed)[probed].min(axis=1))
-    errors = search(np.flatnonzero(_errors(fits)[:, :2].min(axis=1) > _ODD * usual))
+    errors = search(probed)[probed]
+    usual = np.median(errors.min(axis=1))
     looseness = max(usual / (_LOOSE * np.median([body.cloud.radius for body in panel.bodies])) ** 2, 1)
     turning, mirroring = looseness * _TURNING_GAINS, looseness * _MIRRORING_GAINS
+    errors *= _handicaps(turning, 1)
+    # The mirror image of a shape without a side is only another of its poses.
+    sides = _handicaps(1, 1 if is_handed(errors[:, ::2].min(axis=1) / errors[:, 1::2].min(axis=1)) else np.inf)
+    errors = sides * search(np.flatnonzero((sides * _errors(fits))[:, :2].min(axis=1) > _ODD * usual))
     choices = (errors * _handicaps(turning, mirroring)).argmin(axis=1)
-    any_pose, both_sides = np.mean(choices >= 2) > _MANY, np.mean(choices % 2) > _MANY / 2
-    errors = search(range(len(cases))) if any_pose else errors
-    errors *= _handicaps(1 if any_pose else turning, 1)
-    if not is_handed(errors[:, ::2].min(axis=1) / errors[:, 1::2].min(axis=1)):
-        errors[:, 1::2] = np.inf
-    elif not mirror:
+    angles = rotation_angle(proper(np.array([own[choice].rotation for own, choice in zip(fits, choices, strict=True)])))
+    any_pose, both_sides = np.mean(angles > _FAR_DEGREES) > _MANY, np.mean(choices % 2) > _MANY / 2
+    errors = sides * search(range(len(cases))) if any_pose else errors * _handicaps(turning, 1)
+    if not mirror:
         # A case of the other side that lies upright keeps that pose, though a turn might bring it closer.
         errors[:, 1 if any_pose else 3 :: 2] = np.inf
     choices = (errors * _handicaps(1, 1 if both_sides else mirroring)).argmin(axis=1)
