@@ -34,6 +34,7 @@ class PlacingSettings:
     edge_weight: float = 0.2  # as evidence, of a landmark at the scan's very edge, where it is hard to see
     prior_weight: float = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
     error_share: float = 0.25  # of the votes' scatter that is left in their mean
+    turned_evidence: float = 0.4  # the least for an orientation that no training scan had
 
     def score(self, support: np.ndarray) -> float:
         """A landmark in view counts for a location if it is well supported, and against it if not."""
@@ -101,7 +102,8 @@ class LandmarkModel:
         if self.upright_margin is None:
             return self._place(scan)
         upright, turned = replace(self, locator=replace(self.locator, compass=None))._place(scan), self._place(scan)
-        return turned if turned.strength > self.upright_margin * upright.strength else upright
+        stronger = turned.strength > self.upright_margin * upright.strength
+        return turned if stronger and turned.evidence > self.settings.turned_evidence else upright
 
     def _place(self, scan: Scan) -> Placement:
         """Where the networks do not bear out the locator, other locations are tried and the best is kept."""

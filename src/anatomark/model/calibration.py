@@ -14,8 +14,8 @@ from anatomark.runtime.registry import stored
 _COVERAGE = 0.9
 # A few scans say little about one landmark's radius, so those of all landmarks count as this many more.
 _POOLED_SCANS = 8
-# About what models from one specimen show on others: the evidence, and the 90% radius in raw errors.
-_ASSUMED_EVIDENCE, _ASSUMED_FACTOR = 0.5, 2.5
+# About what models from one specimen show on others: the evidence, the 90% radius in raw errors, and the odds.
+_ASSUMED_EVIDENCE, _ASSUMED_FACTOR, _ASSUMED_ODDS = 0.5, 2.0, PlattScaling(1, 1.5)
 # A quality is doubtful this far below the usual one, or by this share of the usual shortfall if that is more.
 _LEAST_DROP, _DROP = 0.02, 0.15
 
@@ -147,7 +147,7 @@ class Calibration:
         """For a model from so few cases that none could be left out."""
         factors, errors, radii = (np.full(len(may_be_absent), value) for value in (_ASSUMED_FACTOR, np.nan, np.inf))
         scales = (QualityScale(),) * structures
-        return cls(_ASSUMED_EVIDENCE, factors, errors, radii, PlattScaling(1, 0), may_be_absent, scales)
+        return cls(_ASSUMED_EVIDENCE, factors, errors, radii, _ASSUMED_ODDS, may_be_absent, scales)
 
     @classmethod
     def ungated(cls, landmarks: int, structures: int) -> "Calibration":

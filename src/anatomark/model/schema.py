@@ -77,6 +77,7 @@ SCHEMA = {
         edge_weight=0.2,
         prior_weight=0.3,
         error_share=0.25,
+        turned_evidence=0.4,
     ),
     "point-net": Part("probe network reach usual_pile", settings=node("point-net-settings")),
     "point-net-settings": Part(
