@@ -1,10 +1,11 @@
 """Bringing scanner values to the range 0 to 1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import ndimage
 
 from anatomark.geometry.volume import Volume
 from anatomark.runtime.registry import stored
@@ -13,6 +14,64 @@ Modality = Literal["ct", "mr"]
 LEVELS = 4096
 _SURVEY_VOXELS = 200_000
 _LOWEST_HOUNSFIELD = -4000
+_AIR, _BELOW_AIR = -1000, -1100
+_STORAGE_OFFSET = 1024  # what DICOM's rescale intercept takes off again, and some converters leave on
+_SAME_FLOOR, _SAME_TISSUE = 100, 150  # Hounsfield units
+_PADDING_GAP = 0.25  # of the other values' range
+_DEEPEST_RINGING = 0.15  # of the brightest values; a cubic spline undershoots a step by 0.11
+_PROFILE_PERCENTILES = (10, 30, 50, 70, 90)
+_CLEARLY_BETTER = (0.03, 0.1)  # the least and most that a misfit must fall by; between them, it must halve
+_GAP_RATIO, _GAP_SHARE = 1.25, 0.25  # values this far below a bright object are this rare, compared with its voxels
+_OBJECT_SHARE = 0.03  # a larger object counts as this, or every dip between two tissues would be a gap
+
+
+@stored("usual-values")
+@dataclass(frozen=True)
+class UsualValues:
+    """Medians over the training scans, of the darkest values, of those of tissue, and of the `profile`: where some
+    percentiles of the tissue lie in a scan's own range, and the tissue's share of the voxels.
+    """
+
+    floor: float
+    tissue: float
+    profile: tuple[float, ...]
+
+    @classmethod
+    def of(cls, surveys: Sequence[np.ndarray]) -> "UsualValues":
+        rows = [[np.percentile(own, 1), np.median(_brighter(own)), *_profile(own)] for own in surveys]
+        # Not the mean of the middle two, which would be like neither if the scans are of two kinds.
+        floor, tissue, *profile = (float(f"{v:.3g}") for v in np.quantile(rows, 0.5, axis=0, method="lower"))
+        return cls(floor, tissue, tuple(profile))
+
+    def misfit(self, values: np.ndarray) -> float:
+        """The mean logarithm of the factor by which the profile of `values` is off, whatever their scale."""
+        return float(np.abs(np.log(_profile(values) / self.profile)).mean())
+
+    def offset(self, values: np.ndarray) -> int:
+        """What was added to a CT's `values`: told only if both its darkest values and its tissue bear it out."""
+        own = UsualValues.of([values])
+        for offset, floors in ((_STORAGE_OFFSET, [self.floor, _AIR]), (-_STORAGE_OFFSET, [self.floor])):
+            same_floor = np.abs(own.floor - offset - np.array(floors)).min() < _SAME_FLOOR
+            if same_floor and abs(own.tissue - offset - self.tissue) < _SAME_TISSUE:
+                return offset
+        return 0
+
+    def without_strays(self, voxels: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """The `kept` of the 3D `voxels`, less the negative ones or a bright object if they are then clearly more usual.
+
+        One scan alone cannot say whether its brightest part is a stray object or the bones that every scan has.
+        """
+
+        def likelier(kept: np.ndarray, strays: np.ndarray) -> np.ndarray:
+            if not (fewer := kept & ~strays).any() or not (kept & strays).any():
+                return kept
+            before, after = self.misfit(voxels[kept]), self.misfit(voxels[fewer])
+            return fewer if after < before - np.clip(before / 2, *_CLEARLY_BETTER) else kept
+
+        kept = likelier(kept, voxels < 0)
+        for cut in _bright_gaps(voxels[kept]):
+            kept = likelier(kept, ndimage.maximum_filter(voxels > cut, 3))  # with the object's blurred rim
+        return voxels[kept]
 
 
 @stored("intensity")
@@ -21,16 +80,28 @@ class Intensity:
     """A rising curve from scanner values to 0..1.
 
     For CT, `knots` are the values that map to even steps of the output. For MR it is None, and each scan is scaled
-    by its own range.
+    by its own range. With the `usual` values of the training scans, padding, stray objects and a CT's storage offset
+    are told from the anatomy, and change nothing.
     """
 
     knots: np.ndarray | None = None
     own_percentiles: tuple[float, float] = (0.5, 98)  # of an MR scan's range, so that a few voxels do not set it
     own_headroom: float = 1.25  # keeps some contrast among the brightest tissues
+    usual: UsualValues | None = None
 
     @property
     def modality(self) -> Modality:
         return "mr" if self.knots is None else "ct"
+
+    @classmethod
+    def fit(cls, modality: Modality, surveys: Sequence[np.ndarray], nearby: Sequence[np.ndarray]) -> "Intensity":
+        """From each training scan's `survey`, and its values `nearby` the annotations."""
+        surveys = [unpadded(values, modality) for values in surveys]
+        usual = UsualValues.of(surveys)
+        if modality == "mr":
+            return cls(usual=usual)
+        near = np.concatenate([own.astype(float) - usual.offset(v) for own, v in zip(nearby, surveys, strict=True)])
+        return cls(cls.for_ct(near[np.isfinite(near)]).knots, usual=usual)
 
     @classmethod
     def for_ct(cls, nearby_values: np.ndarray) -> "Intensity":
@@ -46,36 +117,89 @@ class Intensity:
 
     def table(self, volume: Volume) -> tuple[float, float, np.ndarray]:
         """The lowest and highest value told apart, and the output at `LEVELS` even steps between them."""
-        knots = (
-            _own_range(survey(volume), self.own_percentiles, self.own_headroom) if self.knots is None else self.knots
-        )
+        if self.knots is None:
+            knots = _own_range(self.values(volume), self.own_percentiles, self.own_headroom)
+        else:
+            knots = self.knots + (self.usual.offset(self.values(volume)) if self.usual else 0)
         steps = np.linspace(knots[0], knots[-1], LEVELS)
         return float(knots[0]), float(knots[-1]), np.interp(steps, knots, np.linspace(0, 1, len(knots)))
+
+    def values(self, volume: Volume) -> np.ndarray:
+        """Those of the `survey` that show the subject."""
+        if self.usual is None:
+            return survey(volume)
+        values = unpadded(survey(volume), self.modality)
+        if self.knots is not None or not np.ptp(values):
+            return values
+        voxels = _thinned(volume)
+        return self.usual.without_strays(voxels, np.isfinite(voxels) & (voxels >= values.min()))
 
 
 def survey(volume: Volume) -> np.ndarray:
     """An even sample of the finite voxel values, the same for any order of the axes."""
-    stride = max(1, int((volume.array.size / _SURVEY_VOXELS) ** (1 / 3)))
-    values = volume.canonical().array[::stride, ::stride, ::stride].astype(np.float64).ravel()
+    values = _thinned(volume)
     values = values[np.isfinite(values)]
     return values if len(values) else np.zeros(1)
 
 
 def guess_modality(surveys: Sequence[np.ndarray]) -> Modality:
-    """CT if the values look like Hounsfield units: well below zero in most scans, which MR magnitudes never are."""
-    floors, ceilings = np.array([np.percentile(_unpadded(values), [1, 99.5]) for values in surveys]).T
-    hounsfield = (floors <= -10) & (floors >= _LOWEST_HOUNSFIELD) & (ceilings < 30_000)
-    return "ct" if hounsfield.mean() > 0.5 else "mr"
+    """CT if the values of most scans look like Hounsfield units."""
+    return "ct" if np.mean([_is_hounsfield(unpadded(values, "ct")) for values in surveys]) > 0.5 else "mr"
 
 
-def _unpadded(values: np.ndarray) -> np.ndarray:
-    """Without the one very low value, such as -32768, that some scanners write outside the reconstructed circle."""
-    lowest = values.min()
-    return values[values > lowest] if lowest < min(_LOWEST_HOUNSFIELD, values.max()) else values
+def padding(values: np.ndarray, modality: Modality) -> float | None:
+    """The one value, such as -2000, that stands for "not scanned": far below air, or an MR's only negative one."""
+    lowest = float(values.min())
+    if lowest >= 0 or not len(others := values[values > lowest]):
+        return None
+    second, top = np.percentile(others, [0, 99])
+    far_below = lowest < _BELOW_AIR and second - lowest > min(_PADDING_GAP * (top - second), -_AIR / 2)
+    return lowest if far_below or (modality == "mr" and 0 <= second < top) else None
+
+
+def unpadded(values: np.ndarray, modality: Modality) -> np.ndarray:
+    value = padding(values, modality)
+    return values if value is None else values[values > value]
+
+
+def _thinned(volume: Volume) -> np.ndarray:
+    stride = max(1, int((volume.array.size / _SURVEY_VOXELS) ** (1 / 3)))
+    return volume.canonical().array[::stride, ::stride, ::stride].astype(np.float64)
+
+
+def _is_hounsfield(values: np.ndarray) -> bool:
+    """Well below zero, which MR magnitudes are only where a spline has left ripples in a background of zeros."""
+    floor, ceiling = np.percentile(values, [1, 99.5])
+    faint = max(ceiling / 1000, 0.5)
+    ripples = -floor < _DEEPEST_RINGING * ceiling and 3 * np.sum(np.abs(values) <= faint) > np.sum(values < -faint)
+    return bool(_LOWEST_HOUNSFIELD <= floor <= -10 and ceiling < 30_000 and not ripples)
+
+
+def _brighter(values: np.ndarray) -> np.ndarray:
+    """Leaving out the darker voxels makes a percentile independent of how much air is in view."""
+    return values[values >= min(values.mean(), values.max())]
 
 
 def _own_range(values: np.ndarray, percentiles: tuple[float, float], headroom: float) -> np.ndarray:
-    low = np.percentile(values, percentiles[0])
-    # Leaving out the darker voxels makes the top independent of how much air is in view.
-    high = np.percentile(values[values >= min(values.mean(), values.max())], percentiles[1])
+    low, high = np.percentile(values, percentiles[0]), np.percentile(_brighter(values), percentiles[1])
     return np.array([low, low + headroom * (high - low) if high > low else low + max(1, abs(low))])
+
+
+def _profile(values: np.ndarray) -> np.ndarray:
+    (low, high), tissue = _own_range(values, (0.5, 98), 1), _brighter(values)
+    heights = (np.percentile(tissue, _PROFILE_PERCENTILES) - low) / (high - low)
+    return np.maximum([*heights, len(tissue) / len(values)], 1e-4)
+
+
+def _bright_gaps(values: np.ndarray) -> Iterator[float]:
+    """From the top down, a value in each stretch that is almost empty and has many voxels above it."""
+    low = np.percentile(values, 0.5)
+    if not len(heights := values[values > low] - low):
+        return
+    top, middle = heights.max(), np.median(heights)
+    steps = top / _GAP_RATIO ** (np.arange(1, 4 * np.log(top / middle) / np.log(_GAP_RATIO)) / 4)
+    above = len(heights) - np.searchsorted(np.sort(heights), steps, side="right")
+    shares = (above[4:] - above[:-4]) / np.minimum(above[:-4], _OBJECT_SHARE * len(values))
+    empty = np.flatnonzero(shares < _GAP_SHARE)
+    for run in np.split(empty, np.flatnonzero(np.diff(empty) > 1) + 1) if len(empty) else ():
+        yield float(low + steps[run[shares[run].argmin()] + 2])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from anatomark.geometry import sampling
+from anatomark.geometry.gaps import filled, scanned_box
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.surface import SampledSurface, Surface
@@ -34,20 +35,19 @@ class Scan:
     @classmethod
     def from_volume(cls, volume: Volume, intensity: Intensity | None = None, voxel: float | None = None) -> "Scan":
         """By default the scan is scaled by its own range and keeps its finest spacing."""
-        voxel = voxel or float(volume.grid.spacing.min())
-        levels = [_shrink(volume.canonical(), voxel, (intensity or Intensity()).table(volume), blur=0.0)]
-        while max(levels[-1].grid.shape) > _SMALLEST_LEVEL:
-            levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), (0, 255, np.linspace(0, 1, 256)), blur=0.2))
-        return cls(tuple(levels), voxel)
+        first, voxel = Volume(volume.array, volume.grid), voxel or float(volume.grid.spacing.min())
+        return cls.from_channels(first, [intensity or Intensity()], voxel)
 
     @classmethod
     def from_channels(cls, volume: Volume, intensities: Sequence[Intensity], voxel: float) -> "Scan":
         """With one of `intensities` for each channel of `volume`."""
         if isinstance(volume, Surface):
             return cls((Volume(volume.array, volume.grid),), float(volume.grid.spacing[0]), surface=volume.sampled)
-        pairs = zip(channels_of(volume), intensities, strict=True)
-        first, *further = (cls.from_volume(channel, intensity, voxel) for channel, intensity in pairs)
-        return cls(first.levels, voxel, tuple(further))
+        channels = channels_of(volume)
+        box = scanned_box(channels, intensities)
+        pairs = zip(channels, intensities, strict=True)
+        first, *further = (_pyramid(channel.cropped(box), intensity, voxel) for channel, intensity in pairs)
+        return cls(first, voxel, tuple(cls(levels, voxel) for levels in further))
 
     @property
     def channels(self) -> tuple["Scan", ...]:
@@ -55,7 +55,7 @@ class Scan:
 
     @property
     def grid(self) -> Grid:
-        """The finest level's grid, which covers the input's field of view."""
+        """The finest level's grid, which covers the input's field of view but for a border of padding."""
         return self.levels[0].grid
 
     def level(self, step: float) -> Volume:
@@ -71,6 +71,14 @@ class Scan:
     def resample(self, grid: Grid, *, outside: float | None = None) -> Volume:
         """The scan on another grid, as float32."""
         return sampling.resample(self.level(float(grid.spacing.min())), grid, gain=_GAIN, outside=outside)
+
+
+def _pyramid(volume: Volume, intensity: Intensity, voxel: float) -> tuple[Volume, ...]:
+    table = intensity.table(volume)
+    levels = [_shrink(filled(volume, *table[:2]).canonical(), voxel, table, blur=0.0)]
+    while max(levels[-1].grid.shape) > _SMALLEST_LEVEL:
+        levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), (0, 255, np.linspace(0, 1, 256)), blur=0.2))
+    return tuple(levels)
 
 
 def _shrink(volume: Volume, voxel: float, table: tuple[float, float, np.ndarray], blur: float) -> Volume:

@@ -202,7 +202,7 @@ SCHEMA = {
     # Networks and values
     "conv-net": Part("layers dilations"),
     "curve": Part("name indices closed patch"),
-    "intensity": Part("knots", own_percentiles=(0.5, 98), own_headroom=1.25),
+    "intensity": Part("knots", own_percentiles=(0.5, 98), own_headroom=1.25, usual=None),
     "form": Part("fixed parts cavities islands holes most_islands most_holes"),
     "mesh": Part("vertices faces"),
     "network": Part("layers"),
@@ -210,4 +210,5 @@ SCHEMA = {
     "probe": Part("patterns steps outside", least_likeness_width=0.07),
     "sigmoid": Part("slope offset"),
     "sparse dictionary": Part("atoms"),
+    "usual-values": Part("floor tissue profile"),
 }

@@ -138,10 +138,7 @@ def _intensity(
         index = np.rint(image.grid.to_index(near[image.grid.depth(near) > 0])).astype(int)
         return survey(image), image.array[tuple(index.T)]
 
-    if modality == "mr":
-        return Intensity()
     chosen = np.unique(np.linspace(0, len(dataset.cases) - 1, _SURVEYED_CASES).astype(int))
     whole, near = zip(*workers.map(values, chosen.tolist()), strict=True)
-    if (modality or guess_modality(whole)) == "mr":
-        return Intensity()
-    return Intensity.for_ct(np.ma.masked_invalid(np.concatenate(near, dtype=float)).compressed())
+    return Intensity.fit(modality or guess_modality(whole), whole, near)
+
