@@ -39,6 +39,7 @@ def train(options: Namespace) -> bool:
     training.model.save(path, overwrite=options.overwrite)
     for warning in training.warnings:
         terminal.warn(warning)
+    _show_modalities(training, options.modality)
     _show_expected_accuracy(training)
     terminal.say(f"Wrote the model {path}")
     page = path.with_name(f"{path.name.removesuffix('.anatomark')}.report.html")
@@ -69,6 +70,18 @@ def _check_target(path: Path, overwrite: bool) -> None:
         tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
     except OSError as error:
         raise AnatomarkError(f"{path}: it cannot be written ({error.strerror}); choose another place") from error
+
+
+def _show_modalities(training: Training, given: str | None) -> None:
+    if given or training.model.takes_surfaces:
+        return
+    kinds = {"ct": "CT, with one scale for all scans", "mr": "MR or the like, with each scan scaled by its own range"}
+    names = training.model.channel_names
+    for n, intensity in enumerate(training.prepared.intensities):
+        other = "mr" if intensity.modality == "ct" else "ct"
+        subject = f"channel {names[n]}" if names else "the scans"
+        remedy = f"put {other.upper()} in its name in dataset.json" if names else f"give --modality {other}"
+        terminal.say(f"Took {subject} for {kinds[intensity.modality]}. If that is wrong, {remedy}.")
 
 
 def _show_heading(measure: str, scans: int) -> None:

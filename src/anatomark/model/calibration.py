@@ -88,6 +88,10 @@ class Gates:
     # Of their usual confidence, at which masks show that the anatomy is there, whatever the landmarks say. A shape fit
     # finds its shape anywhere, and has none.
     vouching_share: float | None = None
+    probability: float = 0.005  # for a landmark; less would be written as 0.00
+    # Times its usual radius: how far off a landmark beyond the scan may be. Its network sees nothing there, so its own
+    # radius can be wider than the body, and would leave it an even chance of being in view at any distance.
+    widest_beyond: float | None = 4.0
 
 
 # The network leaves out what it does not see, so a poor mask is a hard case, and better flagged than dropped.
@@ -153,7 +157,16 @@ class Calibration:
     def ungated(cls, landmarks: int, structures: int) -> "Calibration":
         """One that lets everything through, for the trials that a real one is fitted to."""
         ones, scales = np.ones(landmarks), (QualityScale(),) * structures
-        return cls(1.0, ones, ones, ones, PlattScaling(1, 0), np.zeros(landmarks, bool), scales, Gates(0, 0, 0, 0))
+        return cls(
+            1.0,
+            ones,
+            ones,
+            ones,
+            PlattScaling(1, 0),
+            np.zeros(landmarks, bool),
+            scales,
+            Gates(0, 0, 0, 0, probability=0),
+        )
 
     def recognition(self, scan: Scan, placement: Placement) -> float:
         """From 0 to 1: how sure it is that the scan shows the anatomy at all."""
@@ -178,7 +191,11 @@ class Calibration:
         """For the user's landmarks: the chance of lying in `view`, that of being right if so, and the radius."""
         count = len(self.radius_factors)
         radii = self.radius_factors * placement.errors[:count]
-        in_view = ndtr(view.depth(placement.positions[:count]) * self.radius_in_deviations / radii)
+        depths, widest = (
+            view.depth(placement.positions[:count]),
+            (self.gates.widest_beyond or np.inf) * self.usual_radii,
+        )
+        in_view = ndtr(depths * self.radius_in_deviations / np.where(depths < 0, np.fmin(radii, widest), radii))
         in_view = in_view if placement.in_view is None else placement.in_view
         return in_view, self.odds(_log_odds(placement.likeness[:count])), radii
 

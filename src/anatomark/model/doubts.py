@@ -1,5 +1,6 @@
 """Why a person should look at a prediction."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 Kind = Literal[
@@ -9,6 +10,7 @@ Kind = Literal[
     "vague landmark",
     "structure not found",
     "low quality",
+    "voxels without values",
 ]
 
 _SENTENCES: dict[Kind, str] = {
@@ -18,6 +20,7 @@ _SENTENCES: dict[Kind, str] = {
     "vague landmark": "landmark {} is uncertain",
     "structure not found": "{} was not found",
     "low quality": "{} has a low quality score",
+    "voxels without values": "{} touches voxels that are NaN or infinite",
 }
 
 
@@ -26,7 +29,7 @@ class Doubt(str):
 
     `landmark` or `structure` names what it is about; both are None if it is about the scan. `value` is the measure that
     crossed `threshold`: the chance that the scan shows the anatomy, a landmark's probability, a vague landmark's radius
-    in mm, or a structure's quality. It is None for a structure that lies out of view.
+    in mm, or a structure's quality. It is None for a structure out of view, and for voxels without values.
 
     >>> doubt = Doubt.of("low quality", 0.61, 0.8, structure="liver")
     >>> doubt, doubt.structure, doubt.threshold
@@ -48,8 +51,11 @@ class Doubt(str):
         *,
         landmark: str | None = None,
         structure: str | None = None,
+        differences: Sequence[str] = (),
     ) -> Self:
-        doubt = cls(_SENTENCES[kind].format(structure if landmark is None else landmark))
+        """`differences` are phrases for what plainly sets the scan apart, such as "its voxel size"."""
+        sentence = _SENTENCES[kind].format(structure if landmark is None else landmark)
+        doubt = cls(f"{sentence} in {' and in '.join(differences)}" if differences else sentence)
         doubt.kind, doubt.landmark, doubt.structure = kind, landmark, structure
         doubt.value, doubt.threshold = None if value is None else float(value), float(threshold)
         return doubt

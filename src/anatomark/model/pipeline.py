@@ -91,7 +91,9 @@ class Pipeline:
         in_view, right, radii = calibration.landmarks(placement, scan.grid)
         plausible = (right >= gates.chance_if_optional) | ~calibration.may_be_absent
         present = (of_landmarks >= gates.recognition) & (in_view >= gates.in_view) & plausible
-        probabilities, radii = of_landmarks * in_view * right, np.where(present, radii, np.nan)
+        probabilities = of_landmarks * in_view * right
+        present &= ~(probabilities < gates.probability)
+        radii = np.where(present, radii, np.nan)
         return Verdict(findings, recognition, qualities, segments, placement, present, in_view, probabilities, radii)
 
     def _with_tips(self, placement: Placement, segments: Mapping[int, Segment]) -> Placement:

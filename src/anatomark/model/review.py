@@ -1,6 +1,6 @@
 """Deciding which of a prediction's results deserve a look."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from anatomark.model.calibration import Calibration
@@ -20,13 +20,21 @@ class Review:
     widest_radius: float = 2.5  # times the landmark's usual one, since some are vague in every scan
 
     def doubts(
-        self, verdict: Verdict, calibration: Calibration, landmarks: Sequence[str], structures: Mapping[int, str]
+        self,
+        verdict: Verdict,
+        calibration: Calibration,
+        landmarks: Sequence[str],
+        structures: Mapping[int, str],
+        differences: Iterable[str] = (),
     ) -> Iterator[Doubt]:
+        """The scan's `differences` from the training scans are read only if there is something to explain."""
         if verdict.recognition < calibration.gates.recognition:
-            yield Doubt.of("anatomy not found", verdict.recognition, calibration.gates.recognition)
+            yield Doubt.of(
+                "anatomy not found", verdict.recognition, calibration.gates.recognition, differences=[*differences]
+            )
             return
         if verdict.recognition < self.familiar:
-            yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar)
+            yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar, differences=[*differences])
         for n, name in enumerate(landmarks):
             if verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:
                 yield Doubt.of("improbable landmark", verdict.probabilities[n], self.probable, landmark=name)

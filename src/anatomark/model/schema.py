@@ -38,13 +38,21 @@ SCHEMA = {
         side_names=("usual", "mirrored"),
         channel_names=(),
         further_intensities=(),
+        usual_view=None,
     ),
     "not-found-gates": Part(
-        recognition=0.5, in_view=0.5, chance_if_optional=0.05, share_of_usual_dice=0.75, vouching_share=None
+        recognition=0.5,
+        in_view=0.5,
+        chance_if_optional=0.05,
+        share_of_usual_dice=0.75,
+        vouching_share=None,
+        probability=0,
+        widest_beyond=None,
     ),
     "pipeline": Part("landmarks labels structures labeller tips"),
     "quality-scale": Part("usual_confidence usual_dice doubtful", most_per_confidence=1.5),
     "review-thresholds": Part(familiar=0.95, probable=0.7, may_be_in_view=0.3, widest_radius=2.5),
+    "usual-view": Part("voxels fields"),
     # Landmarks
     "landmark-model": Part("locator detector nets refines", settings=node("placing-settings"), upright_margin=None),
     "locator": Part("spatial probe network compass beacons extent", settings=node("locator-settings")),

@@ -1,5 +1,6 @@
 """A trained model: predicting with it, saving it and loading it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import anatomark.model.methods  # noqa: F401 (registers the parts that a file may hold)
-from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Scan, Status
+from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Scan, Status, Volume
 from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.raster import bounding_box
 from anatomark.geometry.surface import Surface
@@ -18,10 +19,12 @@ from anatomark.io.problems import listed
 from anatomark.landmarks.surfaces.model import SurfaceLandmarkModel
 from anatomark.model.axes import viewing_axes
 from anatomark.model.calibration import Calibration
+from anatomark.model.differences import UsualView, value_differences
 from anatomark.model.file import ModelFile, read_model
 from anatomark.model.pipeline import Pipeline, Verdict
 from anatomark.model.prediction import Prediction, Structure
 from anatomark.model.review import Review
+from anatomark.model.unmeasured import unmeasured
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.runtime.registry import stored
 from anatomark.runtime.workers import single_threaded
@@ -48,6 +51,7 @@ class Model:
     channel_names: tuple[str, ...] = ()
     further_intensities: tuple[Intensity, ...] = ()  # `intensity` is the first channel's
     side_names: tuple[str, str] = ("usual", "mirrored")  # of surfaces like most training cases, and of the others
+    usual_view: UsualView | None = None
 
     @property
     def takes_surfaces(self) -> bool:
@@ -111,12 +115,22 @@ class Model:
             dict(zip(self.landmark_names, verdict.placement.candidates, strict=False)),
             labels,
             structures,
-            tuple(self.review.doubts(verdict, self.calibration, self.landmark_names, self.structures)),
+            (
+                *self.review.doubts(
+                    verdict, self.calibration, self.landmark_names, self.structures, self._differences(volume)
+                ),
+                *unmeasured(volume, verdict, labels, self.landmark_names, self.structures, 2 * self.voxel),
+            ),
             scan_name(image, self.channel_names),
             self.fingerprint,
             viewing_axes(self.pipeline, verdict.placement.rotation),
             side=None if mirrored is None else self.side_names[mirrored],
         )
+
+    def _differences(self, volume: Volume) -> Iterator[str]:
+        if self.usual_view:
+            yield from value_differences(volume, (self.intensity, *self.further_intensities), self.channel_names)
+            yield from self.usual_view.differences(volume.grid)
 
     def _structures(self, verdict: Verdict, grid: Grid) -> tuple[LabelMap | None, dict[str, Structure]]:
         if not self.structures:

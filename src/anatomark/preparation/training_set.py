@@ -141,4 +141,3 @@ def _intensity(
     chosen = np.unique(np.linspace(0, len(dataset.cases) - 1, _SURVEYED_CASES).astype(int))
     whole, near = zip(*workers.map(values, chosen.tolist()), strict=True)
     return Intensity.fit(modality or guess_modality(whole), whole, near)
-

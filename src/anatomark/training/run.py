@@ -14,6 +14,7 @@ from anatomark.io.images import Spacing
 from anatomark.io.problems import Problem, raise_first_error
 from anatomark.landmarks.detector import DetectorTrainer
 from anatomark.model.calibration import Trial
+from anatomark.model.differences import UsualView
 from anatomark.model.methods import trainers
 from anatomark.model.trained import Model
 from anatomark.preparation import TrainingSet, prepare
@@ -133,6 +134,7 @@ def run_training(
         curves=data.curves,
         channel_names=data.channel_names,
         further_intensities=prepared.intensities[1:],
+        usual_view=None if prepared.examples[0].scan.surface else UsualView.of([c.read_grid() for c in data.cases]),
         side_names=side_names(data, prepared, pipeline),
     )
     warnings = [*map(str, problems), *correspondence_warnings(data, prepared.annotations)]
