@@ -82,9 +82,9 @@ def test_nan_is_a_doubt_only_where_it_touches_a_result(model):
     spoilt[1, 1, 1] = np.nan
     assert model.predict(Volume(spoilt, SCAN.grid)).doubts == plain.doubts
     spoilt[tuple(np.median(np.argwhere(plain.labels.array), axis=0).astype(int))] = np.nan
-    spoilt[tuple(np.rint(SCAN.grid.to_index(plain.landmarks.positions[0])).astype(int))] = np.nan
+    spoilt[tuple(np.rint(SCAN.grid.to_index(plain.landmarks.positions[1])).astype(int))] = np.nan
     doubts = [d for d in model.predict(Volume(spoilt, SCAN.grid)).doubts if d.kind == "voxels without values"]
-    assert {model.landmark_names[0], model.structure_names[0]} <= {d.landmark or d.structure for d in doubts}
+    assert {model.landmark_names[1], model.structure_names[0]} <= {d.landmark or d.structure for d in doubts}
 
 
 def test_a_landmark_far_out_of_view_is_no_doubt_and_a_hopeless_one_is_missing(model):
