@@ -125,7 +125,8 @@ SCHEMA = {
     "landmark-transfer": Part("widths points steps tolerance stiffness choosiness most_templates"),
     "pose-search": Part("templates settings"),
     "pose-search-settings": Part(
-        "starting_templates part_shares starts tolerance distinct finalists stiffness judges unseen_cost smallest_piece"
+        "starting_templates part_shares starts tolerance distinct finalists stiffness judges unseen_cost"
+        " smallest_piece whole_starts"
     ),
     "surface-landmark-model": Part(
         "search transfer spatial detector nets refines voxel extent heights on_surface mirror_cost settings placing"

@@ -87,7 +87,7 @@ class SurfaceLandmarkModel:
         positions = np.where((self.on_surface & (in_view > 0.1))[:, None], surface.closest(positions), positions)
         return Placement(
             min((1 - pose.misfits.min()) / settings.good_fit, 1.0),
-            self.placing.evidence(likeness, in_view),
+            self.placing.evidence(likeness, np.maximum(in_view, self.placing.edge_weight)),
             [replace(own, positions=moved(own.positions, back)) for own in candidates],
             back[:3, :3] / size * (-1 if pose.mirrored else 1),
             positions,

@@ -32,6 +32,7 @@ class SearchSettings:
     starting_templates: int = 3  # the best starts are then tried on all templates
     part_shares: tuple[float, ...] = (0.8, 0.55, 0.3)  # of a template's area, that a broken specimen is compared with
     starts: int = 500  # on each, for each side: those whose spread along the axes is most like the specimen's
+    whole_starts: int = 16  # of those for a whole specimen, which few points must not rule out
     tolerance: float = 0.04  # the distance at which a point counts half
     distinct: float = 0.2  # maps that move the points less than this apart are one
     finalists: int = 4  # for each side
@@ -83,13 +84,15 @@ class PoseSearch:
     def _rough(self, body: Cloud, side: int) -> np.ndarray:
         """The best few maps of one side. All starts are fitted with few points, and the best of them with more."""
         settings, found = self.settings, []
-        tolerance = settings.tolerance * body.radius
+        tolerance, largest = settings.tolerance * body.radius, main_body(body, 1)
+        cores = [body] if len(largest) == len(body) else [body, largest]  # another piece may be another bone
         few, more = as_patch(body.thinned(40)), as_patch(body.thinned(160))
         for template, parts in zip(self.templates, self._parts, strict=False):
-            starts = _starts(body, parts, side, settings.starts)
+            starts = np.concatenate([_starts(own, parts, side, settings.starts // len(cores)) for own in cores])
             misfits, maps = template.fit(few, starts, tolerance * np.geomspace(8, 2, 6))
             best = np.argsort(misfits + self._unseen(body, template, maps), kind="stable")[: settings.starts // 8]
-            misfits, maps = template.fit(more, maps[best], tolerance * np.geomspace(3, 1, 8))
+            whole = [_starts(own, [part[:1] for part in parts], side, settings.whole_starts) for own in cores]
+            misfits, maps = template.fit(more, np.concatenate([maps[best], *whole]), tolerance * np.geomspace(3, 1, 8))
             found.append((misfits + self._unseen(body, template, maps), maps))
         costs, maps = (np.concatenate(each) for each in zip(*found, strict=True))
         maps = maps[np.argsort(costs, kind="stable")]
@@ -97,7 +100,7 @@ class PoseSearch:
 
     def _unseen(self, body: Cloud, template: Template, maps: np.ndarray) -> np.ndarray:
         covered = body.area * np.abs(np.linalg.det(maps)) ** (2 / 3) / template.cloud.area
-        return self.settings.unseen_cost * np.abs(1 - covered)
+        return self.settings.unseen_cost * np.maximum(1 - covered, 0)  # more is no fault, as roughness adds area
 
     @cached_property
     def _parts(self) -> list[tuple[np.ndarray, ...]]:
