@@ -18,6 +18,8 @@ _STRAIN = 0.06  # of each wave
 _WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anatomy
 _GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.08, 0.2, 0.015, 0.35, 0.05
 _NOISE = 0.03
+_SPOTS, _SPOTTED = 3, 0.4  # the most in a crop, and each one's chance
+_SPOT_RADII, _SPOT_SPREAD = (2.5, 10), 9  # in finest voxels: their sizes, and their distance from the crop's middle
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,32 @@ class Recolouring:
         ]
         noise = np.float32(self._noise[channel] / (coordinates[1][1] - coordinates[1][0]))  # coarse voxels average it
         _recolour(values, self._curves[channel], *shading, noise, _grain()[self._rng.integers(1 << 17) :])
+
+
+class Spots:
+    """An `inputs.Recolouring` that covers a few round places with a flat value, as a lesion or an artefact would.
+
+    The labels beneath stay, so the network learns to go by a structure's form where its looks fail.
+    """
+
+    def __init__(self, channels: int, steps: np.ndarray, rng: np.random.Generator) -> None:
+        count, voxels = rng.binomial(_SPOTS, _SPOTTED), steps[1] / steps
+        self._centres = rng.normal(0, _SPOT_SPREAD, (count, 3)) * voxels
+        self._radii = rng.uniform(*_SPOT_RADII, (count, 1)) * rng.lognormal(0, 0.25, (count, 3)) * voxels
+        self._values, self._opacities = rng.uniform(0, 0.8, (count, channels)), rng.uniform(0.3, 1, count)
+
+    def __call__(self, channel: int, values: np.ndarray, coordinates: Sequence[np.ndarray]) -> None:
+        for centre, radii, value, opacity in zip(self._centres, self._radii, self._values, self._opacities, strict=True):
+            squares = [(((at - centre[n]) / radii[n]) ** 2).astype(np.float32) for n, at in enumerate(coordinates)]
+            _cover(values, *squares, np.float32(value[channel]), np.float32(opacity))
+
+
+@kernel
+def _cover(values: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray, value: float, opacity: float) -> None:
+    for i in range(len(a)):
+        for j in range(len(b)):
+            for k in range(len(c) if a[i] + b[j] < 1 else 0):
+                values[i, j, k] += opacity * min(max(2 * (1 - a[i] - b[j] - c[k]), 0), 1) * (value - values[i, j, k])
 
 
 @cache

@@ -6,7 +6,7 @@ import numpy as np
 
 from anatomark.geometry import Scan, Volume
 from anatomark.geometry.transforms import random_rotations
-from anatomark.labelling.network.augmentation import Recolouring, Warp
+from anatomark.labelling.network.augmentation import Recolouring, Spots, Warp
 from anatomark.labelling.network.classes import classes_at
 from anatomark.labelling.network.inputs import CellReader, Sight
 from anatomark.learning.pyramid import fold
@@ -59,8 +59,8 @@ def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random
         rotation @ random_rotations(rng, 1, _DEGREES)[0] * rng.lognormal(0, _SCALE, 3) * (rng.random() > _PLACELESS)
     )
     warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, rng)
-    recolouring = Recolouring(len(reader.tones), size / warp.steps, rng)
-    sight = Sight(example.scan, warp, told, to_place, reader.tones_of(example.scan, rotation, told), recolouring)
+    recolourings = Spots(len(reader.tones), warp.steps, rng), Recolouring(len(reader.tones), size / warp.steps, rng)
+    sight = Sight(example.scan, warp, told, to_place, reader.tones_of(example.scan, rotation, told), recolourings)
 
     # Cells are counted from a random corner, so that a voxel has any place in its cell.
     spare = rng.integers(lattice.scales[-1])

@@ -31,7 +31,7 @@ class Sight:
     centre: np.ndarray
     to_place: np.ndarray
     tones: np.ndarray
-    recolouring: Recolouring | None = None
+    recolourings: Sequence[Recolouring] = ()
 
 
 @stored("cell-reader")
@@ -79,8 +79,8 @@ class CellReader:
             values = sample(channel.level(step), starts, None, columns, gain=1 / 255).reshape(
                 len(slices), len(rows), -1
             )
-            if sight.recolouring:
-                sight.recolouring(n, values, coordinates)
+            for recolouring in sight.recolourings:
+                recolouring(n, values, coordinates)
             values -= np.float32(mean)
             values /= np.float32(deviation)
             _copy_windows(values, lattice.folds[level], window, out, n * int(window.prod()))
