@@ -32,6 +32,7 @@ class Segment:
     mesh: Mesh
     confidence: float
     evidence: Volume | None = None
+    completed: Mesh | None = None  # `mesh` with the usual size of any part that it lacks, for the shape model
 
     @property
     def hull(self) -> np.ndarray:

@@ -159,7 +159,7 @@ def _measure(label: int, verdict: Verdict, labels: LabelMap, shape: ShapeModel |
     box = bounding_box(grid, segment.hull, 1)
     inside = labels.covered[label][box] if label in labels.covered else labels.array[box] == label
     volume, cut = int(np.count_nonzero(inside)) * grid.voxel_volume, bool(grid.depth(mesh.vertices).min() < 0)
-    coefficients = shape.coefficients(mesh) if shape else coefficients
+    coefficients = shape.coefficients(segment.completed or mesh) if shape else coefficients
     return Structure(label, mesh, verdict.qualities[label], cut, volume, mesh.area, coefficients, shape is not None)
 
 

@@ -12,11 +12,12 @@ from anatomark.runtime.compiled import kernel
 
 _UNCHANGED = 0.2  # of the crops keep the scan's own voxels, which are sharper than interpolated ones
 _DEGREES, _WIDE_DEGREES, _WIDE_SHARE = 8, 22, 0.2  # about each axis; the wide turns are for scans that lie askew
-_IN_PLANE = 2.5  # times those, for thick slices: they turn only about their normal, and are often planned by eye
+_IN_PLANE = 3.5  # times those, for thick slices: they turn only about their normal, and are often planned by eye
 _SCALE, _SHEAR = 0.12, 0.06
 _STRAIN = 0.06  # of each wave
 _WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anatomy
-_GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.08, 0.2, 0.015, 0.35, 0.05
+_GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.15, 0.2, 0.015, 0.35, 0.15
+_WITHOUT_COILS = 0.4  # of the gain and the shading, where values have a fixed scale as in CT
 _NOISE = 0.03
 _SPOTS, _SPOTTED = 3, 0.4  # the most in a crop, and each one's chance
 _SPOT_RADII, _SPOT_SPREAD = (2.5, 10), 9  # in finest voxels: their sizes, and their distance from the crop's middle
@@ -65,12 +66,17 @@ class Warp:
 
 
 class Recolouring:
-    """An `inputs.Recolouring`: for each channel a curve, smooth shading and noise. `size` (3,) is in finest voxels."""
+    """An `inputs.Recolouring`: for each channel a curve, smooth shading and noise.
 
-    def __init__(self, channels: int, size: np.ndarray, rng: np.random.Generator) -> None:
-        self._rng, self._curves = rng, rng.normal(0, (_GAIN, _BEND, _OFFSET, _TWIST), (channels, 4)).astype(np.float32)
-        self._curves[:, :2] = np.exp(self._curves[:, :2])
-        self._noise, self._heights = np.abs(rng.normal(0, _NOISE, channels)), rng.normal(0, _SHADING, (channels, 3))
+    `scaled` marks the channels whose values have a fixed scale, and `size` (3,) is the anatomy's in finest voxels.
+    """
+
+    def __init__(self, scaled: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> None:
+        channels, share = len(scaled), np.where(scaled, _WITHOUT_COILS, 1)
+        curves = rng.normal(0, (_GAIN, _BEND, _OFFSET, _TWIST), (channels, 4))
+        self._curves = np.c_[np.exp(share * curves[:, 0]), np.exp(curves[:, 1]), curves[:, 2:]].astype(np.float32)
+        self._rng, self._noise = rng, np.abs(rng.normal(0, _NOISE, channels))
+        self._heights = share[:, None] * rng.normal(0, _SHADING, (channels, 3))
         self._wavenumbers = rng.uniform(*_SHADING_WAVENUMBERS, (channels, 3)) / size
         self._phases = rng.uniform(0, 2 * np.pi, (channels, 3))
 

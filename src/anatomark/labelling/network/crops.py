@@ -15,7 +15,7 @@ from anatomark.learning.pyramid import fold
 _CELLS = ((8, 12, 12), (8, 12, 12), (8, 8, 8))
 _CELLS_OF_THICK_SLICES = ((4, 20, 20), (4, 12, 12), (6, 8, 8))
 _IN_THE_BOX, _IN_THE_SCAN = 0.12, 0.06  # the shares of crops from anywhere; the others show a structure's edge
-_PLACELESS = 0.3  # of the crops are not told where they lie, so that the network can also find the anatomy itself
+_PLACELESS = 0.5  # of the crops are not told where they lie, so that the network can also find the anatomy itself
 _SHIFT, _DEGREES, _SCALE = 0.05, 5, 0.06  # spreads of the error in what the others are told; the first in sizes
 
 
@@ -59,7 +59,7 @@ def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random
         rotation @ random_rotations(rng, 1, _DEGREES)[0] * rng.lognormal(0, _SCALE, 3) * (rng.random() > _PLACELESS)
     )
     warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, rng)
-    recolourings = Spots(len(reader.tones), warp.steps, rng), Recolouring(len(reader.tones), size / warp.steps, rng)
+    recolourings = Spots(len(reader.tones), warp.steps, rng), Recolouring(np.isfinite(reader.tones[:, 0]), size / warp.steps, rng)
     sight = Sight(example.scan, warp, told, to_place, reader.tones_of(example.scan, rotation, told), recolourings)
 
     # Cells are counted from a random corner, so that a voxel has any place in its cell.

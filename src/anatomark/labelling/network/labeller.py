@@ -71,15 +71,15 @@ class NetworkLabeller:
         centre = self._centre(scan, rotation, start.points[self.first_anchor :].mean(axis=0) + rotation @ self.offset)
         region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
         count = int(np.clip(settings.voxels_of_all_looks // np.prod(region.shape), 1, settings.most_looks))
-        chances = self.net.chances(scan, rotation, centre, region, [n != 1 for n in range(count)])
+        chances = self.net.chances(scan, rotation, centre, region, [n % 2 == 0 for n in range(count)])
         fitted = {label: own.mesh for label, own in self.fit.label(scan, start).items()} if self.fit else {}
         self._blend(chances, fitted)
         segments = {}
         for n, field in find_fields(chances, self.members, [own.form for own in self.structures], scan.grid).items():
             own = self.structures[n]
             if self._is_large_enough(own, field, scan.grid):
-                mesh = _mesh(own, field.values, scan.grid, rotation, centre, fitted.get(own.label))
-                segments[own.label] = Segment(mesh, field.confidence, field.values)
+                mesh, completed = _meshes(own, field.values, scan.grid, rotation, centre, fitted.get(own.label))
+                segments[own.label] = Segment(mesh, field.confidence, field.values, completed)
         return segments
 
     def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
@@ -147,20 +147,19 @@ class NetworkLabeller:
         return field.volume >= share * structure.least_volume
 
 
-def _mesh(
+def _meshes(
     structure: LabelledStructure,
     field: Volume,
     view: Grid,
     rotation: np.ndarray,
     centre: np.ndarray,
     start: Mesh | None,
-) -> Mesh:
-    if (template := structure.template) is None:
-        mesh = plain_surface(field)
-    else:
+) -> tuple[Mesh, Mesh | None]:
+    """The mesh on `field`, and the same with any part that it lacks."""
+    if (template := structure.template) and (surface := Isosurface.of(field, view)):
         start = start or template.moved((template.vertices + structure.place) @ rotation.T + centre)
-        mesh = (
-            draw_template(template, surface, rotation, start).mesh if (surface := Isosurface.of(field, view)) else None
-        )
+        drawing = draw_template(template, surface, rotation, start)
+        return drawing.mesh, drawing.completed
+    mesh = plain_surface(field)
     assert mesh is not None  # a field has a positive voxel
-    return mesh
+    return mesh, None
