@@ -19,7 +19,7 @@ from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.region import Region
 from anatomark.training.folds import folds
 
-_STEPS, _USUAL_SURFACE = 9000, 50_000  # at an effort of 1, for structures with so many voxel faces in all
+_STEPS, _USUAL_SURFACE = 6500, 50_000  # at an effort of 1, for structures with so many voxel faces in all
 _GROWTH, _MOST_GROWTH = 0.15, 1.4  # a power of the surface; more of it has more to learn
 _FEWEST_STEPS = 150
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made

@@ -11,15 +11,15 @@ from anatomark.geometry.transforms import random_rotations
 from anatomark.runtime.compiled import kernel
 
 _UNCHANGED = 0.2  # of the crops keep the scan's own voxels, which are sharper than interpolated ones
-_DEGREES, _WIDE_DEGREES, _WIDE_SHARE = 8, 22, 0.2  # about each axis; the wide turns are for scans that lie askew
+_DEGREES, _WIDE_DEGREES, _WIDE_SHARE = 8, 22, 0.15  # about each axis; the wide turns are for scans that lie askew
 _IN_PLANE = 3.5  # times those, for thick slices: they turn only about their normal, and are often planned by eye
 _SCALE, _SHEAR = 0.12, 0.06
-_STRAIN = 0.06  # of each wave
+_STRAIN = 0.045  # of each wave
 _WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anatomy
-_GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.15, 0.2, 0.015, 0.35, 0.15
+_GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.15, 0.17, 0.015, 0.28, 0.15
 _WITHOUT_COILS = 0.4  # of the gain and the shading, where values have a fixed scale as in CT
 _NOISE = 0.03
-_SPOTS, _SPOTTED = 3, 0.4  # the most in a crop, and each one's chance
+_SPOTS, _SPOTTED = 3, 0.3  # the most in a crop, and each one's chance
 _SPOT_RADII, _SPOT_SPREAD = (2.5, 10), 9  # in finest voxels: their sizes, and their distance from the crop's middle
 
 
@@ -102,7 +102,9 @@ class Spots:
         self._values, self._opacities = rng.uniform(0, 0.8, (count, channels)), rng.uniform(0.3, 1, count)
 
     def __call__(self, channel: int, values: np.ndarray, coordinates: Sequence[np.ndarray]) -> None:
-        for centre, radii, value, opacity in zip(self._centres, self._radii, self._values, self._opacities, strict=True):
+        for centre, radii, value, opacity in zip(
+            self._centres, self._radii, self._values, self._opacities, strict=True
+        ):
             squares = [(((at - centre[n]) / radii[n]) ** 2).astype(np.float32) for n, at in enumerate(coordinates)]
             _cover(values, *squares, np.float32(value[channel]), np.float32(opacity))
 

@@ -11,11 +11,11 @@ from anatomark.labelling.network.classes import classes_at
 from anatomark.labelling.network.inputs import CellReader, Sight
 from anatomark.learning.pyramid import fold
 
-# Cells by level. Many small crops teach more than a few large ones, and rows and columns fill whole tiles of four.
-_CELLS = ((8, 12, 12), (8, 12, 12), (8, 8, 8))
-_CELLS_OF_THICK_SLICES = ((4, 20, 20), (4, 12, 12), (6, 8, 8))
-_IN_THE_BOX, _IN_THE_SCAN = 0.12, 0.06  # the shares of crops from anywhere; the others show a structure's edge
-_PLACELESS = 0.5  # of the crops are not told where they lie, so that the network can also find the anatomy itself
+# Cells by level. Many small fine crops teach more than a few large ones, but their surroundings must be wide.
+_CELLS = ((8, 12, 12), (12, 16, 16), (8, 12, 12))
+_CELLS_OF_THICK_SLICES = ((4, 20, 20), (6, 16, 16), (8, 12, 12))
+_IN_THE_BOX, _IN_THE_SCAN = 0.08, 0.04  # the shares of crops from anywhere; the others show a structure's edge
+_PLACELESS = 0.4  # of the crops are not told where they lie, so that the network can also find the anatomy itself
 _SHIFT, _DEGREES, _SCALE = 0.05, 5, 0.06  # spreads of the error in what the others are told; the first in sizes
 
 
@@ -59,7 +59,10 @@ def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random
         rotation @ random_rotations(rng, 1, _DEGREES)[0] * rng.lognormal(0, _SCALE, 3) * (rng.random() > _PLACELESS)
     )
     warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, rng)
-    recolourings = Spots(len(reader.tones), warp.steps, rng), Recolouring(np.isfinite(reader.tones[:, 0]), size / warp.steps, rng)
+    recolourings = (
+        Spots(len(reader.tones), warp.steps, rng),
+        Recolouring(np.isfinite(reader.tones[:, 0]), size / warp.steps, rng),
+    )
     sight = Sight(example.scan, warp, told, to_place, reader.tones_of(example.scan, rotation, told), recolourings)
 
     # Cells are counted from a random corner, so that a voxel has any place in its cell.

@@ -31,7 +31,7 @@ class Descent:
     rise: int = 30  # steps in which the length grows, while the whitening is still rough
     decay: float = 0.02
     says: tuple[float, ...] = (1, 0.5, 0.25)  # in the loss: the coarse levels' labels only serve to teach them
-    dice: float = 1.5  # beside cross-entropy, at the end; early on it would make small structures vanish
+    dice: float = 1.2  # beside cross-entropy, at the end; early on it would make small structures vanish
     smoothing: float = 0.3  # of a structure's usual volume, so that a sliver in a crop does not weigh as a whole one
     rarity: float = 0.5  # the power by which small structures count more at the start; at the end none does
     averaged: float = 0.03  # the share of all steps over which weights are averaged for a trial
