@@ -7,6 +7,7 @@ import numpy as np
 
 from anatomark.geometry import Volume
 from anatomark.geometry.cloud import Cloud
+from anatomark.labelling.network.atlas import Atlas
 from anatomark.labelling.network.classes import MOST_CLASSES, Classes, Painting
 from anatomark.labelling.network.crops import Example
 from anatomark.labelling.network.descent import Descent, Learner, Lesson
@@ -20,12 +21,13 @@ from anatomark.shapes.region import Region
 from anatomark.training.folds import folds
 
 _STEPS, _USUAL_SURFACE = 6500, 50_000  # at an effort of 1, for structures with so many voxel faces in all
-_GROWTH, _MOST_GROWTH = 0.15, 1.4  # a power of the surface; more of it has more to learn
+_GROWTH, _MOST_GROWTH = 0.15, 1.25  # a power of the surface; more of it has more to learn
 _FEWEST_STEPS = 150
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made
 _HELD_ONE_IN, _MOST_HELD = 5, 12
 _CATCHING_UP = 3  # times as often as the others, held cases are drawn once they join
 _SEEN = 0.3  # of the volume that the network sees in cases that have the structure
+_MANY_STRUCTURES = 16  # with 13 an atlas gained nothing
 _EDGE_POINTS, _PROBES = 400, 1000
 
 
@@ -64,7 +66,11 @@ def train_network(
         own, edges = cases.examples[n], [each.edge for each in measures[n].values()]
         examples[n] = Example(own.scan, own.rotation, centres[n], classes.voxels(paintings.pop(0)), edges)
     by_structure = [[own[s] for own in measures.values() if s in own] for s in range(len(labels))]
-    reader = _reader(cases, list(examples.values()), by_structure)
+    reader, held = _reader(cases, list(examples.values()), by_structure), _held_cases(cases, measures)
+    taught = [n for n in numbers if n not in held]
+    if len(labels) >= _MANY_STRUCTURES:
+        posed = [(examples[n].classes, examples[n].rotation, centres[n]) for n in taught]
+        reader = replace(reader, atlas=Atlas.learn(posed, reader.lattice.box, len(classes.members)))
     structures = tuple(
         LabelledStructure(
             label,
@@ -87,8 +93,6 @@ def train_network(
     undrawn = {
         n: {s for s, label in enumerate(labels) if s not in measures[n] and label not in listed[n]} for n in numbers
     }
-    held = _held_cases(cases, measures)
-    taught = [n for n in numbers if n not in held]
 
     def learn(chosen: Sequence[int], until: float) -> NetworkLabeller:
         tables = {n: classes.allowed(undrawn[n]) for n in set(chosen)}

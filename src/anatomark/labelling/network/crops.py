@@ -17,6 +17,7 @@ _CELLS_OF_THICK_SLICES = ((4, 20, 20), (6, 16, 16), (8, 12, 12))
 _IN_THE_BOX, _IN_THE_SCAN = 0.08, 0.04  # the shares of crops from anywhere; the others show a structure's edge
 _PLACELESS = 0.4  # of the crops are not told where they lie, so that the network can also find the anatomy itself
 _SHIFT, _DEGREES, _SCALE = 0.05, 5, 0.06  # spreads of the error in what the others are told; the first in sizes
+_WITH_AN_ATLAS = 0.3  # of those spreads and of that share: many structures fix the centre well
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,15 @@ def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random
     else:
         edge = example.edges[rng.integers(len(example.edges))]
         point = edge[rng.integers(len(edge))] + axes @ (rng.uniform(-0.25, 0.25, 3) * cells[0] * lattice.folds[0])
-    told = centre + rng.normal(0, _SHIFT * size * rng.lognormal(0, 0.4), 3)
+    doubt = _WITH_AN_ATLAS if reader.atlas else 1
+    told = centre + rng.normal(0, doubt * _SHIFT * size * rng.lognormal(0, 0.4), 3)
     region = lattice.covering(grid, rotation, told)
     middle = np.clip(np.rint(region.to_index(point)), 0, np.array(region.shape) - 1)
     to_place = (
-        rotation @ random_rotations(rng, 1, _DEGREES)[0] * rng.lognormal(0, _SCALE, 3) * (rng.random() > _PLACELESS)
+        rotation
+        @ random_rotations(rng, 1, doubt * _DEGREES)[0]
+        * rng.lognormal(0, doubt * _SCALE, 3)
+        * (rng.random() > doubt * _PLACELESS)
     )
     warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, rng)
     recolourings = (

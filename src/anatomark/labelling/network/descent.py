@@ -97,8 +97,10 @@ class Learner:
         crops = draw_crops(lesson.example, self._reader, len(self._volumes), rng)
         return gradients(self._levels, self._reader.lattice.folds, crops, partial(self._loss, lesson.allowed))
 
-    def _loss(self, allowed: np.ndarray, level: int, logits: np.ndarray, targets: np.ndarray) -> None:
+    def _loss(self, allowed: np.ndarray, level: int, logits: np.ndarray, crop: Crop) -> None:
         plan, progress, classes = self._plan, self._done / self._steps, len(self._volumes)
+        targets = crop.targets
+        self._reader.add_prior(level, crop.inputs, logits)
         softmax(logits)
         both, predicted, wanted = overlaps(logits, targets, allowed)[:, :classes]
         usual = self._volumes / self._reader.lattice.scales[level].prod()
@@ -116,9 +118,9 @@ def gradients(
     levels: Sequence[Level],
     folds: np.ndarray,
     crops: Sequence[Crop],
-    loss: Callable[[int, np.ndarray, np.ndarray], None],
+    loss: Callable[[int, np.ndarray, Crop], None],
 ) -> list[Weights]:
-    """Of each level's weights. `loss(level, logits, targets)` replaces the logits by the gradient at them."""
+    """Of each level's weights. `loss(level, logits, crop)` replaces the logits by the gradient at them."""
     states: list[list[np.ndarray]] = []
     inherited = None
     for n in reversed(range(len(levels))):
@@ -131,7 +133,7 @@ def gradients(
         features = states[n][-1]
         voxels = level.voxel_features(features)
         logits = level.linear("classes", voxels)
-        loss(n, logits, crops[n].targets)
+        loss(n, logits, crops[n])
         gradient = level.linear_backward("voxels", features, level.linear_backward("classes", voxels, logits, own), own)
         if n:
             within = crops[n - 1].within

@@ -7,8 +7,9 @@ import numpy as np
 
 from anatomark.geometry import Scan
 from anatomark.geometry.sampling import sample
+from anatomark.labelling.network.atlas import Atlas
 from anatomark.labelling.network.lattice import Lattice
-from anatomark.learning.simd import LANES
+from anatomark.learning.simd import LANES, padded
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 
@@ -47,12 +48,21 @@ class CellReader:
     tones: np.ndarray
     probes: np.ndarray
     length: float
+    atlas: Atlas | None = None
     frequencies: tuple[float, ...] = (1.5, 3.0)  # of the waves that let few layers tell nearby places apart
     least_deviation: float = 0.01  # keeps a blank scan's noise faint
 
     def width(self, level: int) -> int:
         """A cell's number of inputs."""
-        return -(-(len(self.tones) * int(self._window(level).prod()) + _PLACE_INPUTS) // LANES) * LANES
+        used = self._first_place(level) + _PLACE_INPUTS + (self.atlas.roots.shape[3] if self.atlas else 0)
+        return used + -used % LANES
+
+    def add_prior(self, level: int, inputs: np.ndarray, logits: np.ndarray) -> None:
+        """Give the atlas its say in the `logits` (voxels, classes) of the cells that have these `inputs`."""
+        if self.atlas:
+            first, classes = self._first_place(level) + _PLACE_INPUTS, self.atlas.roots.shape[3]
+            prior = padded(self.atlas.say * inputs.reshape(-1, 1, inputs.shape[-1])[..., first : first + classes])
+            logits.reshape(len(prior), -1, logits.shape[1])[:] += prior
 
     def tones_of(self, scan: Scan, rotation: np.ndarray, centre: np.ndarray) -> np.ndarray:
         if np.isfinite(self.tones).all():
@@ -84,10 +94,14 @@ class CellReader:
             values -= np.float32(mean)
             values /= np.float32(deviation)
             _copy_windows(values, lattice.folds[level], window, out, n * int(window.prod()))
-        self._note_places(sight, level, first, out[..., len(sight.tones) * int(window.prod()) :])
+        self._note_places(sight, level, first, out)
         return out
 
-    def _note_places(self, sight: Sight, level: int, first: np.ndarray, out: np.ndarray) -> None:
+    def _first_place(self, level: int) -> int:
+        return len(self.tones) * int(self._window(level).prod())
+
+    def _note_places(self, sight: Sight, level: int, first: np.ndarray, inputs: np.ndarray) -> None:
+        out = inputs[..., self._first_place(level) :]
         scale, grid = self.lattice.scales[level + 1], sight.scan.grid
         slices, rows, columns = sight.placement(
             [first[n] + (np.arange(out.shape[n]) + 0.5) * scale[n] - 0.5 for n in range(3)]
@@ -99,6 +113,9 @@ class CellReader:
         )
         phases = np.concatenate([frequency * places for frequency in self.frequencies], axis=-1)
         out[..., :3], out[..., 4:10], out[..., 10:16] = places, np.sin(phases), np.cos(phases)
+        if self.atlas and sight.to_place.any():
+            rows = inputs.reshape(-1, inputs.shape[-1])
+            self.atlas.read(places.reshape(-1, 3) * self.length, rows, self._first_place(level) + _PLACE_INPUTS)
         if self.lattice.thick:
             # Zeros follow the last slice of a crop as of a scan, but only at a scan's does the anatomy end.
             axis = int(grid.spacing.argmax())

@@ -91,7 +91,7 @@ class NetworkLabeller:
     def survey(self, scan: Scan, rotation: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the coarse levels see around `centre`: each structure's volume in its usual ones, and its middle."""
         region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
-        chances = self.net.chances(scan, rotation, centre, region, [False], level=1)
+        chances = self.net.chances(scan, rotation, centre, region, [self.net.reader.atlas is not None], level=1)
         likeliest = chances.array.argmax(axis=3)
         index = np.nonzero(likeliest)
         weights = chances.array[(*index, likeliest[index])] / 255

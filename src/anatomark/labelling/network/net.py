@@ -49,23 +49,27 @@ class VoxelNet:
         for n, told in enumerate(looks):
             spare = (np.array([3, 5, 7]) * n * scale) % coarsest
             sight = Sight(scan, placement, centre, rotation * told, tones)
-            features = self._features(sight, level, -spare, -(-(region.shape + spare) // coarsest))
+            inputs, features = self._features(sight, level, -spare, -(-(region.shape + spare) // coarsest))
             for depth, cells in enumerate(features):
                 logits = self.levels[level].logits(cells)
+                self.reader.add_prior(level, inputs[depth], logits)
                 softmax(logits)
                 first = np.array([depth * lattice.folds[level, 0], 0, 0]) - spare // scale
                 _add(logits.reshape(*cells.shape[:2], *lattice.folds[level], -1), first, 255 // len(looks), out)
         return Chances(out, Grid.from_axes(tuple(shape), region.axes * scale, region.to_world((scale - 1) / 2)))
 
-    def _features(self, sight: Sight, finest: int, first: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """Of the level `finest`, in the space of so many coarsest `cells`."""
+    def _features(
+        self, sight: Sight, finest: int, first: np.ndarray, cells: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs and last features of the level `finest`, in the space of so many coarsest `cells`."""
         inherited = None
         for n in reversed(range(finest, len(self.levels))):
-            features = self.levels[n].states(self.reader.read(sight, n, first, cells), inherited)[-1]
+            inputs = self.reader.read(sight, n, first, cells)
+            features = self.levels[n].states(inputs, inherited)[-1]
             if n > finest:
                 folds = self.reader.lattice.folds[n]
                 inherited, cells = unfold(self.levels[n].linear("children", features), folds), cells * folds
-        return features
+        return inputs, features
 
 
 @kernel
