@@ -51,8 +51,9 @@ def attempt_left_out(
 
     def fold(part: Sequence[int]) -> list[Attempt]:
         kept = prepared.subset(_cases_to_keep(prepared, part), context.effort * _EFFORT)
-        own_shapes = learn_shapes(kept) if methods.fits_shapes else shapes
-        pipeline = train_pipeline(kept, own_shapes, named, methods, network.interim if network else None)
+        interim = network.interim if network else None
+        own_shapes = learn_shapes(kept) if methods.fits_shapes(interim) else shapes
+        pipeline = train_pipeline(kept, own_shapes, named, methods, interim)
 
         def attempt(case: int) -> Attempt:
             scored = case in network.held if network else case not in kept.examples

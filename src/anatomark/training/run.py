@@ -100,7 +100,7 @@ def run_training(
         vertices=vertices,
         seed=seed,
         workers=workers("Preparing"),
-        anchors_each=methods.fits_shapes,
+        anchors_each=not methods.uses_network,
     )
     prepared = replace(prepared, context=replace(prepared.context, effort=effort, workers=workers("Training")))
     check_counts(data, prepared)

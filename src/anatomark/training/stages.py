@@ -19,6 +19,7 @@ from anatomark.shapes.start import StructureModel
 from anatomark.shapes.tips import find_tips
 
 _EFFORT_TO_FIND = 0.5  # where anchors only point the network to the anatomy, which it then centres on itself
+_EFFORT_TO_FOLLOW = 0.8  # of a fit that starts from the network's masks
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,11 @@ class Methods:
     def uses_network(self) -> bool:
         return self.cost is train_learned if self.refine is None else self.refine
 
-    @property
-    def fits_shapes(self) -> bool:
-        """The default cost's fit adds nothing to the network, so it runs only alone."""
-        return self.cost is not train_learned or not self.uses_network
+    def fits_shapes(self, network: NetworkLabeller | None) -> bool:
+        """The default cost does not follow a network on thick slices, which slip, nor one that has an atlas."""
+        if network is None or self.cost is not train_learned:
+            return True
+        return not (network.net.reader.lattice.thick or network.net.reader.atlas)
 
 
 def learn_shapes(cases: TrainingSet) -> dict[int, ShapeModel]:
@@ -62,10 +64,11 @@ def train_pipeline(
         on_surfaces = train_on_surfaces(examples, context, methods.detector, methods.refines_landmarks)
         return Pipeline(on_surfaces, (), (), _train_fit(cases, {}, methods.cost), ())
     labels, finding = tuple(cases.annotations.regions), context
-    if not (named or pose_varies or methods.fits_shapes):
+    if network and not (named or pose_varies):
         finding = replace(context, effort=context.effort * _EFFORT_TO_FIND)
+    fitting = replace(cases, context=replace(context, effort=context.effort * _EFFORT_TO_FOLLOW)) if network else cases
     fit, landmarks = context.workers.together(
-        lambda: _train_fit(cases, shapes, methods.cost) if methods.fits_shapes or not network else None,
+        lambda: _train_fit(fitting, shapes, methods.cost) if methods.fits_shapes(network) else None,
         lambda: train_landmarks(examples, named, pose_varies, finding, methods.detector, methods.refines_landmarks),
     )
     no_anchors = np.zeros(0, int)

@@ -46,7 +46,7 @@ class LabellerSettings:
     most_looks: int = 4
     least_volume: float = 0.15  # of the smallest; less is a speck in the place of an absent structure
     least_cut_volume: float = 0.01  # the scan's edge may leave any part of one
-    say_of_the_fit: float = 0.18  # where there is one: enough to decide where the network is unsure
+    say_of_the_fit: float = 0.3  # enough to decide where the network is unsure, and never to overrule it
 
 
 @stored("network-labeller")
@@ -54,8 +54,8 @@ class LabellerSettings:
 class NetworkLabeller:
     """A `Labeller` whose masks are the network's. `members` [class, structure] says what its classes are made of.
 
-    The anatomy's centre is expected at `offset` from the mean of the start's points from `first_anchor` on. `fit` is a
-    shape fit with a boundary cost that the user chose, whose meshes have a say.
+    The anatomy's centre is expected at `offset` from the mean of the start's points from `first_anchor` on. A `fit`
+    starts from the meshes on the network's masks, and has a say in the final ones, since the two err differently.
     """
 
     net: VoxelNet
@@ -72,15 +72,13 @@ class NetworkLabeller:
         region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
         count = int(np.clip(settings.voxels_of_all_looks // np.prod(region.shape), 1, settings.most_looks))
         chances = self.net.chances(scan, rotation, centre, region, [n % 2 == 0 for n in range(count)])
-        fitted = {label: own.mesh for label, own in self.fit.label(scan, start).items()} if self.fit else {}
-        self._blend(chances, fitted)
-        segments = {}
-        for n, field in find_fields(chances, self.members, [own.form for own in self.structures], scan.grid).items():
-            own = self.structures[n]
-            if self._is_large_enough(own, field, scan.grid):
-                mesh, completed = _meshes(own, field.values, scan.grid, rotation, centre, fitted.get(own.label))
-                segments[own.label] = Segment(mesh, field.confidence, field.values, completed)
-        return segments
+        if self.fit is None:
+            return self._segments(chances, scan.grid, rotation, centre, {})
+        first = self._segments(Chances(chances.array.copy(), chances.grid), scan.grid, rotation, centre, {})
+        drawn = {label: own.completed for label, own in first.items() if own.completed}
+        fitted = self.fit.label(scan, replace(start, meshes=drawn))
+        self._blend(chances, {label: own.mesh for label, own in fitted.items()})
+        return self._segments(chances, scan.grid, rotation, centre, drawn)
 
     def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
         labels, by_size = [own.label for own in self.structures], sorted(self.structures, key=lambda own: -own.volume)
@@ -100,6 +98,17 @@ class NetworkLabeller:
         ] @ self.members
         shares = sums[0] * chances.grid.voxel_volume / [own.volume for own in self.structures]
         return shares, chances.grid.to_world((sums[1:] / np.maximum(sums[0], 1e-9)).T)
+
+    def _segments(
+        self, chances: Chances, view: Grid, rotation: np.ndarray, centre: np.ndarray, starts: Mapping[int, Mesh]
+    ) -> dict[int, Segment]:
+        segments = {}
+        for n, field in find_fields(chances, self.members, [own.form for own in self.structures], view).items():
+            own = self.structures[n]
+            if self._is_large_enough(own, field, view):
+                mesh, completed = _meshes(own, field.values, view, rotation, centre, starts.get(own.label))
+                segments[own.label] = Segment(mesh, field.confidence, field.values, completed)
+        return segments
 
     def _centre(self, scan: Scan, rotation: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """Where the structures that the network sees put the anatomy. If it sees little, it looks everywhere."""
@@ -130,15 +139,13 @@ class NetworkLabeller:
         return chances.grid.to_world(np.array(np.unravel_index(seen.argmax(), seen.shape))) if seen.any() else None
 
     def _blend(self, chances: Chances, fitted: Mapping[int, Mesh]) -> None:
-        if not fitted:
-            return
-        votes = np.zeros(chances.grid.shape, np.uint8)
-        for n, own in sorted(enumerate(self.structures, 1), key=lambda pair: -pair[1].volume):
-            if own.label in fitted:
-                votes[rasterise(fitted[own.label], chances.grid)] = n
-        say = int(255 * self.settings.say_of_the_fit)
-        chances.array[:] = (np.arange(256) * (255 - say) // 255).astype(np.uint8)[chances.array]
-        chances.array.reshape(votes.size, -1)[np.arange(votes.size), votes.ravel()] += say
+        """The fit has no say on the voxels of structures that it lacks, or of those that overlap."""
+        votes, heard = np.zeros(chances.grid.shape, np.uint8), np.arange(len(self.members)) == 0
+        for n, own in sorted(enumerate(self.structures), key=lambda pair: -pair[1].volume):
+            if own.label in fitted and self.members[:, n].sum() == 1:
+                box = bounding_box(chances.grid, fitted[own.label].vertices)
+                votes[box][rasterise(fitted[own.label], chances.grid.cropped(box))], heard[n + 1] = n + 1, True
+        chances.hear(votes, heard, self.settings.say_of_the_fit)
 
     def _is_large_enough(self, structure: LabelledStructure, field: Field, view: Grid) -> bool:
         box = bounding_box(view, field.values.grid.corners)

@@ -20,6 +20,10 @@ class Chances:
     array: np.ndarray
     grid: Grid
 
+    def hear(self, votes: np.ndarray, heard: np.ndarray, say: float) -> None:
+        """Give each voxel's vote for a class this share, unless its likeliest class is not among the `heard`."""
+        _hear(self.array.reshape(votes.size, -1), votes.ravel(), heard, round(256 * say))
+
 
 @stored("voxel-net")
 @dataclass(frozen=True, eq=False)
@@ -70,6 +74,15 @@ class VoxelNet:
                 folds = self.reader.lattice.folds[n]
                 inherited, cells = unfold(self.levels[n].linear("children", features), folds), cells * folds
         return inputs, features
+
+
+@kernel
+def _hear(chances: np.ndarray, votes: np.ndarray, heard: np.ndarray, say: int) -> None:
+    for n in range(len(votes)):
+        own = chances[n]
+        if own[votes[n]] < 250 and heard[own.argmax()]:
+            for k in range(len(own)):
+                own[k] = (own[k] * (256 - say) + 255 * say * (k == votes[n])) >> 8
 
 
 @kernel
