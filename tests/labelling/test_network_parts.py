@@ -35,7 +35,7 @@ def test_gradients_through_all_levels_against_finite_differences():
         pairs = zip(levels, (fine, coarse), slopes, strict=True)
         return sum(np.vdot(level.logits(own)[:, :3].astype(float), slope) for level, own, slope in pairs)
 
-    def loss(level, logits, targets):
+    def loss(level, logits, crop):
         logits[:, :3], logits[:, 3:] = slopes[level], 0
 
     found = gradients(levels, folds, [Crop(inputs[0], None, within), Crop(inputs[1], None, ())], loss)
