@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/anatomark demo -o demo-output
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -87,14 +87,14 @@ def test_check_and_train_list_every_error(run, cohort, requests, tmp_path):
     assert not requests
 
 
-def test_overlapping_masks_can_be_chosen_as_the_message_says(run, cohort, tmp_path):
+def test_overlapping_masks_pass_the_check_and_some_can_be_chosen(run, cohort, tmp_path):
     (tmp_path / "images").symlink_to(cohort / "images")
     for path in (cohort / "labels").iterdir():
         labels = read_volume(path)
         for name, mask in (("both", labels.array > 0), ("small", labels.array == 2)):
             write_volume(Volume(mask, labels.grid), tmp_path / "labels" / case_name(path) / f"{name}.nii.gz")
     result = run("check", tmp_path)
-    assert result.code == 1 and "list in dataset.json only structures" in result.out
+    assert result.code == 0 and "8 cases with 2 structures" in result.out
     (tmp_path / "dataset.json").write_text('{"labels": {"both": 1}}')
     assert "8 cases with 1 structure " in run("check", tmp_path).out
 

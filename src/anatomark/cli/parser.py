@@ -166,7 +166,7 @@ def _training(command: argparse.ArgumentParser) -> None:
     add(
         "--refine",
         action=argparse.BooleanOptionalAction,
-        help="the learned last stages (default: always for landmarks, and after the learned cost for surfaces)",
+        help="the landmarks' refinement (default: on), and the masks' network (default: with the learned cost)",
     )
     _vertices(group)
     add("--modality", type=str.lower, choices=("ct", "mr"), help="how to normalise (default: told from the scans)")

@@ -71,8 +71,8 @@ def run_training(
     """Check a folder and train on it; or on a list of cases, as `io.held.hold` takes. A `Dataset` is taken as checked.
 
     `detector` and `cost` are the names that the command takes, or trainers. `refine` switches the learned stages
-    that follow them; by default landmarks are always refined, and surfaces only after the "learned" cost, since the
-    refinement would hide another cost's result. `vertices` is roughly each mesh's vertex count. `effort` scales the
+    beside them; by default landmarks are always refined, and a network gives the masks only with the "learned" cost,
+    since it would hide another cost's result. `vertices` is roughly each mesh's vertex count. `effort` scales the
     training time. `channel`, `frame`, `unit`, `series` and `spacing` are those of `open_dataset`. A `cluster` runs the
     pairwise registrations of the "ensemble" detector.
     """
