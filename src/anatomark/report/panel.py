@@ -89,6 +89,7 @@ def case_panel(prediction: "Prediction", case: str, *, specimen: Mesh | None = N
         "spacing": plain(prediction.image.grid.spacing),
         "turned": prediction.axes is not None,
         "side": prediction.side,
+        "surface": isinstance(prediction.image, Surface),
         "structures": structures,
         "landmarks": landmarks,
         "specimen": specimen and pack_mesh(Mesh(specimen.vertices @ frame, specimen.faces), _SPECIMEN_VERTICES),

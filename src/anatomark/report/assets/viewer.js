@@ -50,7 +50,7 @@ class CaseViewer {
     const stacks = await Promise.all(pictures?.stacks?.map(Stack.unpack) ?? []);
     if (turn !== this.turn) return;
     const focused = this.node.contains(document.activeElement) && document.activeElement;
-    const size = pictures && `${pictures.shape.join(" × ")} voxels of ${pictures.spacing.map((step) => figure(step)).join(" × ")} mm`;
+    const size = pictures?.surface ? "surface" : pictures && `${pictures.shape.join(" × ")} voxels of ${pictures.spacing.map((step) => figure(step)).join(" × ")} mm`;
     const title = html("div", { class: "title" }, html("h2", {}, each.name),
       each.corrected && tag("corrected", "good"), html("span", { class: "quiet" }, size), controls);
     this.planes = null;
