@@ -1,6 +1,6 @@
 """The experiment of the joint dictionary paper, cross-validated, and the Dice of the whole fit with each cost.
 
-    python benchmarks/boundary_costs.py DATA... [--plot curves.svg]
+    python benchmarks/boundary_costs.py DATA... [--folds 1] [--cases 9] [--plot curves.svg]
     python benchmarks/boundary_costs.py DATA... --ablations
 
 The local search starts from the mean shape at the true pose and moves each vertex to its cheapest position. The whole
@@ -80,13 +80,14 @@ ABLATIONS = {
 }
 
 
-def folds(training_set, count):
+def folds(training_set, count, most_cases):
     """For each structure and each of the first `count` folds: the examples to train on, and (example, mask) to test."""
     for label, examples in training_set.surfaces.items():
         annotations = training_set.annotations
         cases = list(zip(examples, (annotations.regions[label][n] for n in annotations.matches[label]), strict=True))
         for fold in range(count):
-            yield [e for e in examples if e.group % FOLDS != fold], [c for c in cases if c[0].group % FOLDS == fold]
+            tests = [case for case in cases if case[0].group % FOLDS == fold]
+            yield [e for e in examples if e.group % FOLDS != fold], tests[:most_cases]
 
 
 def record_errors(row, example, places):
@@ -108,16 +109,16 @@ def disturbed(mesh, rng):
 
 def dice(mesh, example, region):
     """The mask is cropped to the structure, so the mesh's own volume is counted on the whole scan."""
-    grid, crop = example.scan.grid, region.mask.grid
-    drawn = rasterise(mesh, grid).sum() * grid.voxel_volume / crop.voxel_volume
-    return 2 * (rasterise(mesh, crop) & region.inside).sum() / (drawn + region.inside.sum())
+    grid, mask = example.scan.grid, region.drawn
+    drawn = rasterise(mesh, grid).sum() * grid.voxel_volume / mask.grid.voxel_volume
+    return 2 * (rasterise(mesh, mask.grid) & mask.array).sum() / (drawn + mask.array.sum())
 
 
-def measure(training_set, methods, fold_count, whole_fit):
+def measure(training_set, methods, fold_count, whole_fit, most_cases=None):
     """For each method, lists of its errors, Dice scores and CPU times."""
     rows, context = defaultdict(lambda: defaultdict(list)), training_set.context
     rng, published = np.random.default_rng(0), line_offsets(context, PUBLISHED_POSITIONS, None)
-    for training, tests in folds(training_set, fold_count):
+    for training, tests in folds(training_set, fold_count, most_cases):
         model = ShapeModel.learn([e.mesh for e in training], [e.rotation for e in training])
         cases = [(e, region, model.mean_at(e.mesh), disturbed(model.mean_at(e.mesh), rng)) for e, region in tests]
         for example, region, posed, rough in cases:
@@ -178,6 +179,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="+", type=Path, help="training folders with labels")
     parser.add_argument("--costs", nargs="+", choices=list(TRAINERS), default=list(TRAINERS))
+    parser.add_argument("--folds", type=int, choices=range(1, FOLDS + 1), default=FOLDS, help="how many to run")
+    parser.add_argument("--cases", type=int, help="the most to test in a fold")
     parser.add_argument("--jobs", type=int, default=1)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--plot", type=Path, help="where to draw the cumulative error curves")
@@ -187,11 +190,13 @@ def main():
         run = partial(measure, methods=ABLATIONS, fold_count=1, whole_fit=False)
     else:
         methods = {name: (TRAINERS[name], None, {}) for name in arguments.costs}
-        run = partial(measure, methods=methods, fold_count=FOLDS, whole_fit=True)
+        run = partial(measure, methods=methods, fold_count=arguments.folds, whole_fit=True)
     results = {}
     for folder in arguments.data:
         cohort = folder.parent.name if folder.name == "train" else folder.name
-        results[cohort] = run(prepare(open_dataset(folder), workers=Workers(arguments.jobs)))
+        results[cohort] = run(
+            prepare(open_dataset(folder), workers=Workers(arguments.jobs)), most_cases=arguments.cases
+        )
         print_table(cohort, results[cohort])
     if arguments.plot:
         plot(results, arguments.plot)

@@ -14,6 +14,8 @@ from anatomark.runtime.registry import REGISTRY
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
+from anatomark.shapes.fitting import fit_shape
+from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.profile_cost import train_pca
 from anatomark.shapes.regional_cost import as_signals, train_dictionary
 from anatomark.sparse import omp
@@ -175,3 +177,12 @@ def test_dictionary_atoms_are_no_subjects_boxes(monkeypatch):
 def test_dictionary_learns_from_hundreds_of_examples():
     (cost,) = train_dictionary([ellipsoid(0), ellipsoid(1)] * 150, context())
     assert np.median(errors_after_search(cost, ellipsoid(9), 4.3)) < 0.5
+
+
+@pytest.mark.parametrize("name", ["pca", "jdl"])
+def test_the_papers_costs_are_fitted_by_their_sum(name):
+    example, model = ellipsoid(9), ShapeModel.learn([ellipsoid(seed).mesh for seed in range(4)])
+    start = model.mean_at(example.mesh.moved(example.mesh.vertices + np.array([2, 0, -1.5])))
+    fitted = fit_shape(example.scan, start, example.rotation, model, trained(name))
+    assert np.linalg.norm(fitted.vertices.mean(axis=0)) < 0.7
+    assert fitted.volume == pytest.approx(example.mesh.volume, rel=0.15)

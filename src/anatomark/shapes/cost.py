@@ -36,6 +36,11 @@ class Profiles:
     costs: np.ndarray
     temperature: float = 0.0
 
+    @property
+    def gap(self) -> float:
+        """The distance between positions, where these are even."""
+        return float(self.offsets[1] - self.offsets[0])
+
     def cheapest(self) -> np.ndarray:
         """Each vertex's best offset; of equal costs, the shortest move."""
         by_length = np.argsort(np.abs(self.offsets), kind="stable")

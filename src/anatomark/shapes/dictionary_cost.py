@@ -21,12 +21,20 @@ from anatomark.shapes.search_line import (
     line_points,
     without_blind_spots,
 )
+from anatomark.shapes.summed_cost import SummedFit
 from anatomark.sparse import Dictionary, ksvd, omp
 
 _SIGNALS_PER_ATOM = 160
 _ITERATIONS = 60
 _LEAST_EFFORT = 0.1
 _BOXES_AT_ONCE = 4096
+# Any edge is cheap, whichever side is bright, so a free surface would swell onto the neighbours' edges.
+_FIT = SummedFit(
+    bumps=(0, 0, 0, 0, 24, 24),
+    reaches=(0.2, 0.2, 0.15, 0.15, 0.15, 0.15),
+    blurs=(0.04, 0.04, 0.03, 0.03, 0.03, 0.02),
+    growth=1.03,
+)
 
 
 def describe_boxes(scan: Scan, centres: np.ndarray, frames: np.ndarray, box: int, step: float) -> np.ndarray:
@@ -46,6 +54,7 @@ class JointDictionaryCost:
     box: int
     step: float
     offsets: np.ndarray
+    fit: SummedFit | None = _FIT
 
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray, *, workers: Workers | None = None) -> Profiles:
         """Costs along the normals, on this thread unless `workers` is given. The descriptor needs no `rotation`."""

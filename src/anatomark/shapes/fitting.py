@@ -1,7 +1,10 @@
-"""The active shape model: search along the normals, keep to the shape model, then move freely."""
+"""The active shape model: search along the normals, keep to the shape model, then move freely.
+
+The paper's two costs bring its fit with them (`summed_cost`). With any other, each vertex chooses its own place.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -9,8 +12,10 @@ from scipy.special import softmax
 from anatomark.geometry import Mesh, Scan
 from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import BoundaryCost, Profiles
+from anatomark.shapes.dictionary_cost import JointDictionaryCost
 from anatomark.shapes.membrane import relaxed, spread, unfolded
 from anatomark.shapes.model import ShapeModel
+from anatomark.shapes.profile_cost import ProfileCost
 
 
 @stored("shape-fit-settings")
@@ -37,6 +42,12 @@ def fit_shape(
     settings: FitSettings = FitSettings(),
 ) -> Mesh:
     """The surface that `costs` lead to from `start`, a mesh of the model's vertices. Later costs take later steps."""
+    if len(costs) == 1 and isinstance(only := costs[0], JointDictionaryCost | ProfileCost) and only.fit:
+
+        def search(mesh: Mesh, reach: float) -> Profiles:
+            return replace(only, offsets=only.offsets * max(1, reach / only.offsets[-1])).search(scan, mesh, rotation)
+
+        return only.fit.run(search, start, model)
     mesh = start
     for step, smoothing in enumerate(settings.steps):
         seen = scan.grid.contains(mesh.vertices)

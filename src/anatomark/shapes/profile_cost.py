@@ -18,6 +18,7 @@ from anatomark.shapes.search_line import (
     vertices_in_view,
     without_blind_spots,
 )
+from anatomark.shapes.summed_cost import SummedFit
 
 _LENGTH = 11
 _MODES = 6
@@ -46,6 +47,7 @@ class ProfileCost:
     noise: np.ndarray
     step: float
     offsets: np.ndarray
+    fit: SummedFit | None = SummedFit(logarithmic=True)
 
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Profiles:
         profiles = sample_profiles(scan, mesh, self.offsets, self.step, self.means.shape[1])
