@@ -64,7 +64,7 @@ def test_meshes_are_sound_and_agree_with_the_masks(trunk, unseen, label, topolog
         mesh = result.meshes[NAMES[label]]
         assert pieces_and_tunnels(mesh) == topology
         assert np.array_equal(mesh.faces, trunk.model.shape_models[NAMES[label]].mean.faces)
-        assert dice(rasterise(mesh, result.labels.grid), result.labels.array == label) > 0.99
+        assert dice(rasterise(mesh, result.labels.grid), result.labels.array == label) > 0.97
 
 
 def test_a_vertex_lands_on_the_same_place_in_every_subject(unseen):

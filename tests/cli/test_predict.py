@@ -189,7 +189,9 @@ def test_nnunet_channels(predict, scan, out, tmp_path):
 
 
 def test_a_model_of_several_channels_gathers_them(predict, training, scan, out, tmp_path):
-    replace(training.model, channel_names=("T1", "T2")).save(model := tmp_path / "two.anatomark")
+    own, model = training.model, tmp_path / "two.anatomark"
+    pipeline = replace(own.pipeline, labeller=own.pipeline.labeller.fit)  # it reads the first channel alone
+    replace(own, pipeline=pipeline, channel_names=("T1", "T2"), further_intensities=(own.intensity,)).save(model)
     first, _, _ = (scan(0, f"in/{name}.nii.gz") for name in ("a_0000", "a_0001", "b_0000"))
     result = predict(tmp_path / "in", model=model)
     assert result.code == 1 and "'b' lacks the channel 'T2'" in result.err and cases(out) == ["a"]

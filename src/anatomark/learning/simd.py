@@ -9,14 +9,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils, config
+from numba.core import cgutils, codegen, config
 from numba.extending import models, overload, register_model
 
 LANES = 16
 # Enough rows of sums to hide the latency of a multiply-add, and few enough to stay in registers.
-ROWS = 8 if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 4  # type: ignore[attr-defined]
+ROWS = 8 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 4  # type: ignore[attr-defined]
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FUSABLE = ("contract",)
