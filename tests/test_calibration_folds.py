@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from anatomark.model.calibration import Calibration
+from anatomark.model.pipeline import Findings
 from anatomark.training.calibration_folds import Attempt, calibrate
 
 
@@ -13,14 +14,17 @@ def test_trials_pass_the_same_gates_as_predictions(training):
         findings = pipeline.run(prepared.examples[trial.case].scan, ungated).findings
         confidences = {label: segment.confidence for label, segment in findings.segments.items()}
         own = replace(trial, placement=findings.placement, confidences=confidences, dice={1: 0.9, 2: 0.9})
-        attempts.append(Attempt(pipeline, findings, own))
-    first, second = (attempt.findings for attempt in attempts[:2])
+        attempts.append(Attempt(pipeline, findings, own, unseen=True))
+    first, second, third = (attempt.findings for attempt in attempts[:3])
     unsure = {**first.segments, 2: replace(first.segments[2], confidence=0.1)}
     attempts[0] = replace(attempts[0], findings=replace(first, segments=unsure))
-    attempts[1] = replace(attempts[1], findings=replace(second, placement=replace(second.placement, evidence=0)))
+    doubted = {label: replace(segment, confidence=0.6) for label, segment in second.segments.items()}
+    attempts[1] = replace(attempts[1], findings=Findings(replace(second.placement, evidence=0), doubted))
+    attempts[2] = replace(attempts[2], findings=replace(third, placement=replace(third.placement, evidence=0)))
 
-    _, (one_lost, foreign, usual, *_) = calibrate(pipeline, prepared, 4, attempts)
+    _, (one_lost, foreign, vouched_for, usual, *_) = calibrate(pipeline, prepared, 4, attempts)
 
     assert one_lost.dice == {1: 0.9, 2: 0} and list(one_lost.meshes) == [1]
     assert foreign.dice == {1: 0, 2: 0} and foreign.missed.all() and np.isfinite(foreign.errors).all()
+    assert vouched_for.dice == {1: 0.9, 2: 0.9} and vouched_for.missed.any()
     assert usual.dice == {1: 0.9, 2: 0.9} and not usual.missed.any()
