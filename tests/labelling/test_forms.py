@@ -1,14 +1,16 @@
 """One training on everything that a filled mesh cannot describe."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from anatomark.geometry import Grid, LabelMap, MultiChannel, Volume
+from anatomark.geometry import Grid, LabelMap, MultiChannel, Scan, Volume
 from anatomark.geometry.overlap import dice
 from anatomark.io.images import write_volume
+from anatomark.labelling.labeller import Start
 from anatomark.training.run import run_training
 
 GRID = Grid((48, 40, 24), np.diag([2.0, 2, 2, 1]))
@@ -95,9 +97,6 @@ def test_left_out_dice_holds_for_unseen_scans(trained, unseen):
 
 
 def test_the_anatomy_is_found_far_from_where_the_start_puts_it(trained):
-    from anatomark.geometry import Scan
-    from anatomark.labelling.labeller import Start
-
     (image, masks), model = phantom(102), trained.model
     wide = [np.pad(array, [(0, 90), (0, 0), (0, 0)]) for array in (image.array, *image.further)]
     grid = Grid(wide[0].shape, GRID.index_to_world)
@@ -107,3 +106,13 @@ def test_the_anatomy_is_found_far_from_where_the_start_puts_it(trained):
     labeller = model.pipeline.labeller
     labels = labeller.paint(labeller.label(scan, Start(np.eye(3), grid.to_world([[115, 20, 12]]), {})), grid)
     assert dice(labels.mask(1)[:48], masks["wall"]) > 0.85
+
+
+def test_a_structure_that_runs_out_of_the_usual_box_is_not_cut_off(trained):
+    image, masks = phantom(103)
+    pipeline = trained.model.pipeline
+    net = pipeline.labeller.net
+    lattice = replace(net.reader.lattice, box=net.reader.lattice.box * [0.6, 1, 1])
+    labeller = replace(pipeline.labeller, net=replace(net, reader=replace(net.reader, lattice=lattice)))
+    result = replace(trained.model, pipeline=replace(pipeline, labeller=labeller)).predict(image)
+    assert dice(result.labels.mask(1), masks["wall"]) > 0.9

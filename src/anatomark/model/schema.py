@@ -197,7 +197,10 @@ SCHEMA = {
     "network-labeller": Part("net members structures first_anchor offset fit settings"),
     "network-labeller-settings": Part(
         "say_of_the_start lost_below most_searched voxels_of_all_looks most_looks least_volume least_cut_volume "
-        "say_of_the_fit"
+        "say_of_the_fit",
+        touching=0.05,
+        widening=0.25,
+        widenings=2,
     ),
     "pyramid-level": Part("weights"),
     "voxel-net": Part("reader levels"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -44,6 +45,9 @@ class LabellerSettings:
     most_searched: float = 6e7  # finest voxels, which bounds that search's time and memory
     voxels_of_all_looks: float = 5e6  # a small anatomy can afford several, whose errors partly cancel
     most_looks: int = 4
+    touching: float = 0.05  # of the masks' cross-section; where more lies on a side of the box, that is moved out
+    widening: float = 0.25  # of the box's length
+    widenings: int = 2
     least_volume: float = 0.15  # of the smallest; less is a speck in the place of an absent structure
     least_cut_volume: float = 0.01  # the scan's edge may leave any part of one
     say_of_the_fit: float = 0.3  # enough to decide where the network is unsure, and never to overrule it
@@ -67,11 +71,9 @@ class NetworkLabeller:
     settings: LabellerSettings = LabellerSettings()
 
     def label(self, scan: Scan, start: Start) -> dict[int, Segment]:
-        rotation, settings = start.rotation, self.settings
+        rotation = start.rotation
         centre = self._centre(scan, rotation, start.points[self.first_anchor :].mean(axis=0) + rotation @ self.offset)
-        region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
-        count = int(np.clip(settings.voxels_of_all_looks // np.prod(region.shape), 1, settings.most_looks))
-        chances = self.net.chances(scan, rotation, centre, region, [n % 2 == 0 for n in range(count)])
+        chances = self._chances(scan, rotation, centre)
         if self.fit is None:
             return self._segments(chances, scan.grid, rotation, centre, {})
         first = self._segments(Chances(chances.array.copy(), chances.grid), scan.grid, rotation, centre, {})
@@ -98,6 +100,22 @@ class NetworkLabeller:
         ] @ self.members
         shares = sums[0] * chances.grid.voxel_volume / [own.volume for own in self.structures]
         return shares, chances.grid.to_world((sums[1:] / np.maximum(sums[0], 1e-9)).T)
+
+    def _chances(self, scan: Scan, rotation: np.ndarray, centre: np.ndarray) -> Chances:
+        """In the box that held the training structures, widened wherever a larger one runs into its side."""
+        settings, covering = self.settings, partial(self.net.reader.lattice.covering, scan.grid, rotation, centre)
+        region, spare = covering(), np.zeros((2, 3), int)
+        count = int(np.clip(settings.voxels_of_all_looks // np.prod(region.shape), 1, settings.most_looks))
+        for _ in range(1 + settings.widenings):
+            chances = self.net.chances(scan, rotation, centre, region, [n % 2 == 0 for n in range(count)])
+            inside = chances.array[..., 0] < 128
+            touching = np.array([[np.count_nonzero(inside.take(end, axis)) for axis in range(3)] for end in (0, -1)])
+            reached = touching > settings.touching * np.count_nonzero(inside) ** (2 / 3)
+            spare = spare + reached * np.ceil(settings.widening * np.array(region.shape)).astype(int)
+            if (wider := covering(spare)).shape == region.shape:
+                break
+            region = wider
+        return chances
 
     def _segments(
         self, chances: Chances, view: Grid, rotation: np.ndarray, centre: np.ndarray, starts: Mapping[int, Mesh]

@@ -89,8 +89,11 @@ class Lattice:
         ratios = [self.kept_slice_ratio if self.thick else self.kept_ratio, self.kept_ratio, self.kept_ratio]
         return directions * np.where(np.abs(np.log(spacing / self.steps)) <= np.log(ratios) + 1e-3, spacing, self.steps)
 
-    def covering(self, grid: Grid, rotation: np.ndarray, centre: np.ndarray) -> Grid:
-        """The finest voxels of the part of `box` around `centre` that the scan shows; at least one."""
+    def covering(self, grid: Grid, rotation: np.ndarray, centre: np.ndarray, spare: np.ndarray | int = 0) -> Grid:
+        """The finest voxels of the part of `box` around `centre` that the scan shows; at least one.
+
+        `spare` (2, 3) widens it by so many voxels before and after.
+        """
         origin = grid.to_world(np.clip(np.rint(grid.to_index(centre)), 0, np.array(grid.shape) - 1))
         unit = Grid.from_axes((1, 1, 1), self.voxel_axes(grid, rotation), origin)
         box, view = (
@@ -98,7 +101,9 @@ class Lattice:
             unit.to_index(grid.corners),
         )
         first, last = np.floor(view.min(axis=0) + 0.501), np.ceil(view.max(axis=0) - 0.501)
-        low, high = np.clip(np.rint([box.min(axis=0), box.max(axis=0)]), first, np.maximum(first, last))
+        low, high = np.clip(
+            np.rint([box.min(axis=0), box.max(axis=0)]) + spare * np.array([[-1], [1]]), first, np.maximum(first, last)
+        )
         return Grid.from_axes(tuple(high - low + 1), unit.axes, unit.to_world(low))
 
 
