@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Grid, Scan, Volume
+from anatomark.labelling.network.atlas import Atlas
 from anatomark.labelling.network.classes import Classes, Painting, classes_at
 from anatomark.labelling.network.crops import Crop
 from anatomark.labelling.network.descent import gradients
+from anatomark.labelling.network.inputs import CellReader
 from anatomark.labelling.network.lattice import Lattice
 from anatomark.labelling.network.masks import find_fields, paint_fields
-from anatomark.labelling.network.net import Chances
+from anatomark.labelling.network.net import Chances, VoxelNet
 from anatomark.learning.pyramid import Level, LevelPlan, fold, unfold
 from anatomark.shapes.form import Form, Layout
 
@@ -108,3 +110,19 @@ def test_an_island_that_training_never_shows_takes_the_next_likeliest_class():
     fields = find_fields(Chances(array, GRID), np.eye(3, dtype=bool)[:, 1:], forms, GRID)
     labels = paint_fields({n + 1: field.values for n, field in fields.items()}, (), GRID)
     assert np.array_equal(labels.array, large + 2 * small)
+
+
+def test_an_atlas_labels_a_turned_scan_before_anything_is_learnt_but_only_when_told_the_place():
+    classes = np.pad((block(slice(10), slice(12)) + 2 * block(slice(10, 20))).astype(np.uint8), 4)
+    grid, centre = Grid(classes.shape, np.eye(4)), np.full(3, 13.5)
+    lattice = Lattice.plan([grid], [np.eye(3)], np.array([[[-10.0] * 3, [10.0] * 3]]), 4, 1)
+    atlas = Atlas.learn([(Volume(classes, grid), np.eye(3), centre)], lattice.box, 3)
+    reader = CellReader(lattice, np.array([[0.0, 1.0]]), np.zeros((1, 3)), 5.0, atlas)
+    level = Level.initial(LevelPlan(reader.width(0), 16, 0, 3, 8, 0), 16, 16, 3, np.random.default_rng(0))
+    level.weights["classes"][:] = 0
+    scan, turn = Scan.from_volume(Volume(classes, grid)), Rotation.from_euler("z", 90, degrees=True).as_matrix()
+    region = lattice.covering(grid, turn, centre)
+    told, untold = (VoxelNet(reader, (level,)).chances(scan, turn, centre, region, [look]) for look in (True, False))
+    expected = classes[tuple(np.rint((region.points() - centre) @ turn + centre).astype(int).T)]
+    assert np.mean(told.array.argmax(axis=3).ravel() == expected) > 0.75
+    assert (untold.array == 85).all()

@@ -24,7 +24,7 @@ def unmeasured(
     channels, grid = [each for each in channels_of(volume) if each.array.dtype.kind == "f"], volume.grid
     if not channels:
         return
-    for n in np.flatnonzero(verdict.present):
+    for n in np.flatnonzero(verdict.present).tolist():
         around = verdict.placement.positions[n] + max(verdict.radii[n], reach) * np.r_[np.eye(3), -np.eye(3)]
         if near_gaps(channels, bounding_box(grid, around), 0).any():
             yield Doubt.of("voxels without values", None, 0, landmark=landmarks[n])
