@@ -14,6 +14,7 @@ from anatomark import load, report
 from anatomark.evaluation import evaluate
 from anatomark.geometry import LabelMap, Landmarks
 from anatomark.io.labels import write_labels
+from anatomark.io.problems import Remark
 from anatomark.morphometry.analysis import analyse_shapes
 from anatomark.results.saving import save_prediction
 from anatomark.shapes.dictionary_cost import JointDictionaryCost
@@ -44,7 +45,11 @@ def test_training_report(training, tmp_path, visit):
         model=replace(training.model, pipeline=pipeline),
         dataset=replace(training.dataset, landmark_names=names),
         trials=trials,
-        warnings=(f"{warned.labels_path}: it looks flipped", f"{warned.name}: {names[1]!r} is odd", MARKUP),
+        warnings=(
+            Remark.on(warned.labels_path, "it looks flipped"),
+            Remark.on(warned.name, f"{names[1]!r} is odd"),
+            MARKUP,
+        ),
     )
     report.write_training_report(changed, tmp_path / "model.html")
     page = visit(tmp_path / "model.html")
@@ -81,7 +86,7 @@ def test_training_report_of_a_structure_without_a_shape_model(training, tmp_path
     shapes, annotations = training.model.shape_models, training.prepared.annotations
     monkeypatch.setattr(type(training.model), "shape_models", {"small lobe": shapes["small lobe"]})
     prepared = replace(training.prepared, annotations=replace(annotations, matches={2: annotations.matches[2]}))
-    warning = f"{training.dataset.cases[0].name}: large lobe is odd"
+    warning = Remark.on(training.dataset.cases[0].name, "large lobe is odd")
     report.write_training_report(replace(training, prepared=prepared, warnings=(warning,)), tmp_path / "model.html")
     page = (tmp_path / "model.html").read_text(encoding="utf-8")
     assert "no shape model: large lobe" in page and page.count('data-figure="modes"') == 1

@@ -49,7 +49,7 @@ def open_checked(options: Namespace) -> tuple[Dataset, list[str]]:
         raise AnatomarkError(f"{options.data}: it has {len(errors)} errors; mend them first")
     dataset = open_dataset(options.data, **reading_options(options))
     terminal.note(f"Found {_contents(dataset)}.")
-    return dataset, [str(problem) for problem in problems]
+    return dataset, [problem.as_remark() for problem in problems]
 
 
 def reading_options(options: Namespace) -> dict[str, Any]:

@@ -4,11 +4,24 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from anatomark.runtime.errors import AnatomarkError
 
 Severity = Literal["error", "warning"]
+
+
+class Remark(str):
+    """A warning's line, which also has the case or file that it is about as its `subject`, and the `reason`."""
+
+    subject: str
+    reason: str
+
+    @classmethod
+    def on(cls, subject: str | Path, reason: str) -> Self:
+        remark = cls(f"{subject}: {reason}")
+        remark.subject, remark.reason = str(subject), reason
+        return remark
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,9 @@ class Problem:
 
     def __str__(self) -> str:
         return str(self.as_error())
+
+    def as_remark(self) -> Remark:
+        return Remark.on(self.file, str(AnatomarkError(self.message, self.mend)))
 
     def as_error(self) -> AnatomarkError:
         return AnatomarkError(self.message, self.mend, file=self.file)

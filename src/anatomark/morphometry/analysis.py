@@ -60,7 +60,7 @@ def analyse_shapes(
     """
     check_options(vertices=vertices, jobs=jobs)
     compare, adjust = ([names] if isinstance(names, str) else list(names) for names in (compare, adjust))
-    out, warnings = Path(out), list[str]()
+    out, warnings, untested = Path(out), list[str](), list[str]()
     points_file, measure_file, model_path = (Path(path) if path else None for path in (points, measure, model))
     if adjust and not compare:
         raise AnatomarkError("there is no test to adjust", "give --compare too")
@@ -82,10 +82,10 @@ def analyse_shapes(
     with single_threaded():
         for name, specimens in cohorts.items():
             own = analysed(specimens, [groups[case] for case in specimens.cases], keep_size, slide, models.get(name))
-            tests = _comparisons(name, own, dataset, columns, compare, adjust, warnings)
+            tests = _comparisons(name, own, dataset, columns, compare, adjust, untested)
             shapes[name] = replace(own, comparisons=dict(tests))
     if compare and not any(own.comparisons for own in shapes.values()):
-        raise AnatomarkError(next(line for line in reversed(warnings) if " is not tested " in line))
+        raise AnatomarkError(untested[-1])
     means = {name: own.model.mean for name, own in shapes.items() if not own.model.parts}
     measuring = Measuring.read(points_file, measure_file, means, dataset.landmark_names)
     carried = {case: _carried(measuring, shapes, case) for case in _names(dataset) if measuring.points}
@@ -93,7 +93,7 @@ def analyse_shapes(
         c.name: measuring.measure(c.landmarks, carried.get(c.name)) for c in dataset.cases if measuring.measures
     }
     outliers = {name: odd_cases(name, own) for name, own in shapes.items()}
-    warnings += [*_column_warnings(dataset, columns, compare), *_shape_warnings(shapes)]
+    warnings += [*untested, *_column_warnings(dataset, columns, compare), *_shape_warnings(shapes)]
     analysis = ShapeAnalysis(shapes, tuple(warnings), outliers, carried, measured)
     write_analysis(analysis, dataset, out)
     write_shape_report(analysis, dataset, annotations, out / "report.html")

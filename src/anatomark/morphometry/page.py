@@ -12,6 +12,7 @@ from anatomark.geometry import Mesh
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.transforms import normal_frames
 from anatomark.io.cases import Dataset
+from anatomark.io.problems import Remark
 from anatomark.morphometry.structure import Comparison, StructureShapes
 from anatomark.morphometry.study import ShapeAnalysis
 from anatomark.morphometry.surfaces import having_surfaces
@@ -51,7 +52,7 @@ def _suspects(analysis: ShapeAnalysis, dataset: Dataset, annotations: Annotation
     pictured, plain_cases = list[str](), []
     for name, own in analysis.outliers.items():
         if annotations and name in analysis.structures:
-            pictured += [f"{case}: {reason}" for case, reason in own.items()]
+            pictured += [Remark.on(case, reason) for case, reason in own.items()]
         else:
             plain_cases += [{"name": case, "reasons": [reason], "picture": None} for case, reason in own.items()]
     if not annotations:

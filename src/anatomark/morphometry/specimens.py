@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomark.geometry import Curve
 from anatomark.io.cases import Dataset
-from anatomark.io.problems import called, listed
+from anatomark.io.problems import Remark, called, listed
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.shapes.correspondence import Match
 from anatomark.shapes.model import fixes_pose
@@ -58,7 +58,9 @@ def landmark_specimens(dataset: Dataset, warnings: list[str], names: Sequence[st
         warnings.append("the landmarks are not analysed, as a shape needs three that are not in a line")
         return None
     warnings += [
-        f"{case}: it lacks three landmarks to align by, and is left out" for case in chosen if case not in usable
+        Remark.on(case, "it lacks three landmarks to align by, and is left out")
+        for case in chosen
+        if case not in usable
     ]
     points = np.array([own.positions for own in usable.values()])
     unknown, flipped, curves = np.isnan(points[..., 0]), np.zeros(len(points), bool), next(iter(usable.values())).curves

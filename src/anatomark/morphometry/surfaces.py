@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomark.io.cases import Case, Dataset
 from anatomark.io.meshes import read_mesh
-from anatomark.io.problems import called
+from anatomark.io.problems import Remark, called
 from anatomark.morphometry.fitting import corresponds, own_matches, whole_match
 from anatomark.morphometry.fragments import is_open
 from anatomark.morphometry.model import ProcrustesModel, superimposed
@@ -82,7 +82,7 @@ def _absences(dataset: Dataset, having: Mapping[str, set[str]], shaped: Mapping[
     drawn = {case for cases in having.values() for case in cases}
     for case in dataset.cases:
         if case.name not in drawn:
-            yield f"{case.name}: its labels are empty, so its shapes are left out"
+            yield Remark.on(case.name, "its labels are empty, so its shapes are left out")
     for name, own in having.items():
         for cases, reason in ((drawn - own, "is empty"), (own - set(shaped.get(name, own)), "meets ignored voxels")):
             if cases:

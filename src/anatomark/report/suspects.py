@@ -12,6 +12,7 @@ import numpy as np
 from anatomark.geometry import Mesh, Volume
 from anatomark.io.cases import Dataset
 from anatomark.io.masks import Mask, split_masks
+from anatomark.io.problems import Remark
 from anatomark.model.calibration import Trial
 from anatomark.preparation import Annotations
 from anatomark.report.page import figure
@@ -58,9 +59,9 @@ def suspects(
         if key is not None
     }
     for warning in warnings:
-        subject, _, reason = warning.partition(": ")
-        if (n := owners.get(subject)) is not None:
-            found.append(Suspicion(n, reason, about_landmarks=subject == str(dataset.cases[n].landmarks_path)))
+        if isinstance(warning, Remark) and (n := owners.get(warning.subject)) is not None:
+            about_landmarks = warning.subject == str(dataset.cases[n].landmarks_path)
+            found.append(Suspicion(n, warning.reason, about_landmarks=about_landmarks))
         else:
             other.append(warning)
     by_case = defaultdict(list)

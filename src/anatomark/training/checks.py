@@ -4,6 +4,7 @@ import numpy as np
 
 from anatomark.check.dataset import fewest_examples
 from anatomark.io.dataset import Dataset
+from anatomark.io.problems import Remark
 from anatomark.preparation import Annotations, TrainingSet
 from anatomark.runtime.errors import AnatomarkError
 
@@ -55,8 +56,8 @@ def check_forms(dataset: Dataset, annotations: Annotations) -> None:
 
 def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[str]:
     """One line for each case whose pose is unknown, structure with no fixed form, and mesh that misses its mask."""
-    lines = [
-        f"{dataset.cases[n].name}: it has too few landmarks to tell how it is turned, and is left out; add more"
+    lines: list[str] = [
+        Remark.on(dataset.cases[n].name, "it has too few landmarks to tell how it is turned, and is left out; add more")
         for n in annotations.unposed
     ]
     lines += [
@@ -67,8 +68,10 @@ def correspondence_warnings(dataset: Dataset, annotations: Annotations) -> list[
     for label, matches in annotations.matches.items():
         usual = np.median([match.dice for match in matches.values()])
         lines += [
-            f"{dataset.cases[n].name}: the mesh of {dataset.structures[label]} "
-            f"fits its mask poorly (Dice {match.dice:.2f}); check the mask"
+            Remark.on(
+                dataset.cases[n].name,
+                f"the mesh of {dataset.structures[label]} fits its mask poorly (Dice {match.dice:.2f}); check the mask",
+            )
             for n, match in matches.items()
             if match.dice < max(_FAILED_CORRESPONDENCE * usual, _LEAST_DICE)
         ]

@@ -137,7 +137,7 @@ def run_training(
         usual_view=None if prepared.examples[0].scan.surface else UsualView.of([c.read_grid() for c in data.cases]),
         side_names=side_names(data, prepared, pipeline),
     )
-    warnings = [*map(str, problems), *correspondence_warnings(data, prepared.annotations)]
+    warnings = [*map(Problem.as_remark, problems), *correspondence_warnings(data, prepared.annotations)]
     return Training(model, data, prepared, trials, (*warnings, *([] if trials else [NOT_CALIBRATED])))
 
 
