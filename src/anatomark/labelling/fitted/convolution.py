@@ -12,7 +12,6 @@ from anatomark.runtime.registry import stored
 
 # A cell and its 18 nearest neighbours.
 _STENCIL = ball_pattern(3).astype(np.int64)
-_CHANNELS = 32
 _ROWS_AT_ONCE = 256  # so that the gathered neighbours stay in the CPU's cache
 
 

@@ -25,16 +25,13 @@ class WholeNet:
     step: float
     interior: Interior = Interior()
     margin: float = 7  # steps around the fit, which the structure may fill
-    place_gain: float = 0.15
+    place_gain: float = 0.15  # gives a cell's position about the spread of its intensities
 
     def chances(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Volume:
         """The chance that each voxel around `mesh` is inside the structure."""
         lattice = Grid.around(mesh.vertices, 2 * self.step, margin=self.margin * self.step, rotation=rotation)
         centres, cells = lattice.points(), np.argwhere(np.ones(lattice.shape))
         values = scan.sample(centres, rotation, BLOCK, self.step) - self.interior.quartiles(scan, mesh)[1]
-        features = _features(values, (centres - mesh.vertices.mean(axis=0)) @ rotation / mesh.radius, self.place_gain)
+        places = (centres - mesh.vertices.mean(axis=0)) @ rotation / mesh.radius
+        features = np.hstack([values, self.place_gain * places], dtype=np.float32)
         return assemble(lattice, np.zeros(lattice.shape, bool), cells, expit(self.network(features, cells)))
-
-
-def _features(values: np.ndarray, places: np.ndarray, place_gain: float) -> np.ndarray:
-    return np.hstack([values, place_gain * places], dtype=np.float32)

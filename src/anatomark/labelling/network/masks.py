@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from anatomark.geometry import Grid, LabelMap, Volume
+from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import Box, bounding_box
 from anatomark.geometry.sampling import resample
 from anatomark.labelling.network.net import Chances
@@ -48,9 +49,8 @@ def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form], vi
         kept = forms[n].cleaned(margins > 0)
         if kept.any():
             values = Volume(np.where(kept, np.abs(margins), -np.abs(margins)), chances.grid.cropped(box))
-            confidence = 2 * own[kept].sum() / (own.sum() + 255 * np.count_nonzero(kept))
             tight = _widened(ndimage.find_objects(kept.view(np.uint8))[0])
-            fields[n] = Field(values.cropped(tight), float(confidence))
+            fields[n] = Field(values.cropped(tight), dice(own / 255, kept))
     return fields
 
 
