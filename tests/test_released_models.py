@@ -6,6 +6,10 @@ The models are narrow networks, briefly trained on the synthetic cohort:
     format-1            one lobe, with a refined detector and every boundary cost in turn
     format-1-any-pose   the default stages, on turned scans of two touching lobes, with the convolutional network
     format-1-published  the detector ensemble and the profile and dictionary costs, unrefined
+    format-2            the default stages: one network for both lobes, and the shape fit that follows it
+    format-2-atlas      an atlas, thick slices, a CT and an MR channel, and a structure of no fixed form inside another
+    format-2-published  the profile cost with the published fit
+    format-2-surfaces   landmarks and a curve on surfaces of either side
 """
 
 import json
@@ -78,7 +82,7 @@ def test_a_changed_copy_is_another_model_in_todays_format_that_predicts_the_same
 def test_a_change_of_the_defaults_does_not_reach_it(path, monkeypatch):
     for cls in REGISTRY.values():
         monkeypatch.setattr(cls.__init__, "__defaults__", None)
-    assert anatomark.load(path).pipeline.labeller.blend.say_of_the_fit == 0.18
+    assert anatomark.load(path).review.familiar == 0.95
 
 
 @pytest.mark.parametrize(
@@ -106,11 +110,8 @@ def test_the_schema_lists_every_stored_class_and_field():
     assert {name: {field.name for field in fields(cls) if field.init} for name, cls in own.items()} == listed
 
 
-def test_they_hold_every_part_of_format_1():
-    held = {
-        name
-        for path in MODELS
-        if header(path)["version"] == 1
-        for name in re.findall(r'"part": "([^"]+)"', json.dumps(header(path)))
-    }
-    assert len(held) == 28
+@pytest.mark.parametrize(("version", "parts"), [(1, 28), (2, 59)])
+def test_they_hold_every_part_of_their_format(version, parts):
+    """Format 2's one other part, the regional cost's settings, is implied in the first model."""
+    headers = [own for own in map(header, MODELS) if own["version"] <= version]
+    assert len(set(re.findall(r'"part": "([^"]+)"', json.dumps(headers)))) == parts

@@ -9,13 +9,17 @@ from pathlib import Path
 import numpy as np
 
 import anatomark
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Grid, Mesh, Volume
 
 
 def frozen_scan(name):
     with np.load(Path(__file__).with_name("scans.npz")) as scans:
-        voxels = scans[f"{name}/voxels"]
-        return Volume(voxels, Grid(voxels.shape, scans[f"{name}/index_to_lps"]))
+        if f"{name}/faces" in scans:
+            return Mesh(scans[f"{name}/vertices"].astype(float), scans[f"{name}/faces"].astype(int))
+        voxels, matrix = scans[f"{name}/voxels"], scans[f"{name}/index_to_lps"]
+        if voxels.ndim == 4:
+            return [Volume(channel, Grid(channel.shape, matrix)) for channel in voxels]
+        return Volume(voxels, Grid(voxels.shape, matrix))
 
 
 def outputs(model, scan):
@@ -25,10 +29,14 @@ def outputs(model, scan):
         "positions/landmarks": result.landmarks.positions,
         "chances/landmarks": result.probabilities,
         "measures/radii": result.radii,
-        "labels/all": result.labels.array,
         "text/doubts": np.array([str(doubt) for doubt in result.doubts], str),
         "text/model": np.array(result.model),
     }
+    if result.labels:
+        found["labels/all"] = result.labels.array
+        found |= {f"labels/{label}": mask for label, mask in result.labels.covered.items()}
+    if result.side:
+        found["text/side"] = np.array(result.side)
     for name, candidates in result.candidates.items():
         found[f"positions/best candidate of {name}"] = candidates.positions[:1]
         found[f"chances/best candidate of {name}"] = candidates.likelihoods[:1]
