@@ -29,7 +29,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 QUICK = {"effort": 0.03, "vertices": 200}
-NEEDS_SLURM = ROOT / "docs/cluster.md"
 
 
 def blocks(page, language):
@@ -68,7 +67,7 @@ def demo_folder(cohort, model_path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@each_page([page for page in PAGES if blocks(page, "python") and page != NEEDS_SLURM])
+@each_page([page for page in PAGES if blocks(page, "python")])
 def test_python_blocks_run(page, demo_folder, spared_trainings):
     names = {}
     for code in blocks(page, "python"):

@@ -38,7 +38,7 @@ def referenced():
     top, modules = text.split("## Modules of")
     yield from re.findall(r"^\| `(\w+)", top, re.MULTILINE)
     for module, names in re.findall(r"^\| `([\w.]+)` \| ([^|]+)\|", modules, re.MULTILINE):
-        yield from (f"{module}.{name}" for name in re.findall(r"`(\w+)`", names))
+        yield from (f"{module}.{name}" for name in re.findall(r"`([\w.]+)`", names))
 
 
 @pytest.mark.parametrize("names", [RELEASED.split(), list(referenced())], ids=["released", "API reference"])
