@@ -10,6 +10,7 @@ from anatomark.check.dataset import check_dataset
 from anatomark.geometry import Grid, Landmarks, Mesh, Volume
 from anatomark.geometry.transforms import random_rotations
 from anatomark.io import images
+from anatomark.io.dataset import open_dataset
 from anatomark.io.images import write_volume
 from anatomark.io.landmarks import read_landmarks, write_landmarks
 from anatomark.io.meshes import write_mesh
@@ -51,7 +52,7 @@ def test_a_clean_data_set_has_no_problem_and_each_scan_is_read_once(clean, monke
     assert sorted(path for path in paths if path.parent.name == "images") == sorted((clean / "images").iterdir())
 
 
-@pytest.mark.parametrize("cohort", ["abdomen", "hippocampus", "mouse"])
+@pytest.mark.parametrize("cohort", ["abdomen", "heart", "hippocampus", "mouse", "scar"])
 def test_real_cohorts_have_no_error(shared, cohort):
     problems = check_dataset(shared / "data" / cohort / "train")
     assert [problem for problem in problems if "leaves out" not in problem.message or problem.severity == "error"] == []
@@ -234,11 +235,30 @@ def test_a_stray_landmark_is_a_warning(root):
         (np.array([0, 2, 1])[LABELS.array], "error", "swap 'left lobe' with 'right lobe'"),
         (np.array([0, 1, 255])[LABELS.array], "error", "holds 255"),
         (LABELS.array[:, ::-1], "warning", "front-back flip"),
+        (np.roll(LABELS.array, 4, axis=0), "warning", "shift in voxels of about -4 along i"),
     ],
 )
 def test_labels_unlike_the_other_cases(root, labels, severity, words):
     write_volume(Volume(labels.astype(np.uint8), CENTRED), root / "labels/case0.nii.gz")
     assert_finds(root, (severity, "labels/case0.nii.gz", words))
+
+
+def test_real_labels_that_are_all_transposed(shared, tmp_path):
+    """A heart is round and lies in the middle, so its transpose still covers much of it."""
+    for case in open_dataset(shared / "data/scar/train").cases[:6]:
+        labels = case.read_labels()
+        write_case(tmp_path, case.name, case.read_image(), Volume(labels.array.swapaxes(0, 1), labels.grid))
+    assert ["axes i and j swapped" in problem.message for problem in check_dataset(tmp_path)] == [True] * 6
+
+
+@pytest.mark.parametrize("values", [(0, 0, 1, 2), (0, 1, 0, 2), (0, 1, 3, 2)])
+def test_real_values_that_slid_or_were_exchanged_in_one_case(shared, tmp_path, values):
+    """The wall and the cavity within it have one centre, and much the same volume."""
+    for n, case in enumerate(open_dataset(shared / "data/heart/train").cases[:8]):
+        labels = case.read_labels()
+        array = labels.array if n else np.uint8(values)[labels.array]
+        write_case(tmp_path, f"case{n}", case.read_image(), Volume(array, labels.grid))
+    assert_finds(tmp_path, ("warning", "labels/case0.nii.gz", "lies where the other cases have"))
 
 
 def test_another_value_for_a_structure_without_dataset_json(root):

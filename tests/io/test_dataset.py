@@ -298,7 +298,8 @@ def test_values_that_change_their_meaning_between_cases(tmp_path, values, listed
 
 
 @pytest.mark.parametrize(
-    ("shape", "severity", "words"), [((24, 24, 12), "warning", "i and j"), ((24, 20, 12), "error", "another order")]
+    ("shape", "severity", "words"),
+    [((24, 24, 12), "warning", "i and j swapped"), ((24, 20, 12), "error", "another order")],
 )
 def test_labels_with_swapped_axes_in_every_case(tmp_path, shape, severity, words):
     grid, mask = Grid(shape, np.eye(4)), np.zeros(shape, np.uint8)

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from anatomark import AnatomarkError
 from anatomark.geometry import Grid, LabelMap
-from anatomark.io.images import write_volume
+from anatomark.io.images import read_volume, write_volume
 from anatomark.io.meshes import read_mesh
 from anatomark.morphometry import analyse_shapes
 from anatomark.morphometry.quality import model_quality
@@ -116,6 +116,15 @@ def test_too_few_cases_are_refused_before_anything_is_written(data, tmp_path):
     with pytest.raises(AnatomarkError, match="at least 3 cases"):
         analyse_shapes(tmp_path / "data", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("listed", "words"), [(True, "holds 255"), (False, "both label 1 and label 255")])
+def test_one_structure_under_two_values_is_refused(data, tmp_path, listed, words):
+    root = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("=0.*", *["*.json"] * (not listed)))
+    labels = read_volume(root / "labels/=1.nii.gz")
+    write_volume(LabelMap(255 * labels.array, labels.grid), root / "labels/=1.nii.gz")
+    with pytest.raises(AnatomarkError, match=words):
+        analyse_shapes(root, tmp_path / "out")
 
 
 def test_an_empty_mask_is_named(data, tmp_path):

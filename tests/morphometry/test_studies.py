@@ -115,6 +115,15 @@ def test_repeated_scans_count_once_and_groups_may_be_compared(tmp_path):
         assert rows(tmp_path / f"{name}-out/tests.csv")[0]["subjects"] == subjects
 
 
+def test_unread_files_are_named_and_placeholders_refused(tmp_path):
+    shapes = constellations(4)
+    (write_study(tmp_path / "data", shapes) / "landmarks.tps").touch()
+    assert any("not read" in warning for warning in analyse_shapes(tmp_path / "data", tmp_path / "out").warnings)
+    shapes[0, :2] = 0
+    with pytest.raises(AnatomarkError, match="like placeholders"):
+        analyse_shapes(write_study(tmp_path / "zeros", shapes), tmp_path / "none")
+
+
 def test_rejected_cases_are_left_out(tmp_path, run):
     data = write_study(tmp_path / "data", constellations(6))
     (data / "review.csv").write_text("case,decision\nc01,rejected\nc02,accepted\n")

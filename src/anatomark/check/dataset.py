@@ -1,23 +1,22 @@
 """Every problem in a data set, at once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
-from anatomark.check.constellations import LEAST_CASES, Constellations, reversed_pairs, sided_pairs
-from anatomark.check.landmarks import check_landmarks, likeliest_swap, swap_message
-from anatomark.check.names import Gap, gaps
-from anatomark.check.scans import Summary, summarise
+from anatomark.check.edges import check_edges
+from anatomark.check.labels import check_empty, check_listed, check_structures
+from anatomark.check.landmarks import check_landmarks, check_placeholders
+from anatomark.check.scans import Summary, summarise, summarise_labels
 from anatomark.check.surfaces import check_surfaces
-from anatomark.check.values import check_swapped_axes, check_values
 from anatomark.io import images, layouts
-from anatomark.io.dataset import Survey, survey
+from anatomark.io.dataset import Dataset, Survey, survey
 from anatomark.io.landmarks import read_cohort
+from anatomark.io.landmarks.points import PointList
 from anatomark.io.problems import Problem, Problems, called, listed
 from anatomark.landmarks.spatial import FEWEST_TO_COMPARE
 from anatomark.runtime.errors import AnatomarkError
@@ -28,7 +27,6 @@ __all__ = ["FEWEST_EXAMPLES", "MIN_CASES", "Problem", "check_dataset", "fewest_e
 MIN_CASES = FEWEST_TO_COMPARE
 FEWEST_EXAMPLES = 2
 _ODD_SIZE = 8.0  # times the usual field of view
-_ODD_TISSUE = 0.5  # standard deviations of a scan's brightness
 
 
 def check_dataset(
@@ -59,16 +57,33 @@ def check_dataset(
     summaries = Workers(jobs).map(lambda case: summarise(case, found.points.get(case.name)), cases)
     problems.extend(problem for summary in summaries for problem in summary.problems)
     _check_scans(summaries, problems)
-    _check_labels(found, summaries)
-    _check_structures(found, summaries)
-    _check_flipped_labels(summaries, problems)
-    check_swapped_axes(summaries, problems)
+    check_listed(summaries, found.root, problems)
+    check_empty(summaries, found.predicted, problems)
+    check_edges({s.case.labels_path: s.edges for s in summaries if s.edges and s.case.labels_path}, problems)
+    check_structures(summaries, found.dataset.structures, problems, sides=True)
     _check_meshes(summaries, problems)
     check_surfaces(summaries, found.points, problems)
     check_landmarks(summaries, found.points, problems)
     _check_unused_table(found)
     _check_unused_exports(found)
     _check_counts(found, summaries)
+    return _in_order(problems)
+
+
+def check_annotations(dataset: Dataset, points: Mapping[str, PointList], jobs: int | None) -> list[Problem]:
+    """What would be misread by any use of the annotations, in any pose and of either side. No scan's voxels are read.
+
+    `points` are those of a `Survey`, if there is one.
+    """
+    summaries, problems = Workers(jobs).map(summarise_labels, dataset.cases), Problems()
+    problems.extend(problem for summary in summaries for problem in summary.problems)
+    check_listed(summaries, None, problems)
+    check_structures(summaries, dataset.structures, problems, sides=False)
+    check_placeholders(summaries, points, problems)
+    return _in_order(problems)
+
+
+def _in_order(problems: Problems) -> list[Problem]:
     return sorted(dict.fromkeys(problems), key=lambda problem: (problem.severity, problem.file))
 
 
@@ -124,73 +139,6 @@ def _check_scans(summaries: Sequence[Summary], problems: Problems) -> None:
         if max(size / usual, usual / size) > _ODD_SIZE:
             message = f"it is {size:.4g} mm across where most scans are about {usual:.4g} mm"
             problems.warn(path, message, "check the voxel size and its unit in the header")
-
-
-def _check_labels(found: Survey, summaries: Sequence[Summary]) -> None:
-    labelled = [(s, s.case.labels_path) for s in summaries if s.centres is not None and s.case.labels_path]
-    having = Counter(value for summary, _ in labelled for value in summary.centres or ())
-    uses = Counter(stranger for summary, _ in labelled for stranger in summary.strangers)
-    usual = {key for key, count in (having + uses).items() if count > len(labelled) / 2}
-    background: set[int | str] = set()
-    for summary, path in labelled:
-        landmarks, structures = summary.case.landmarks, summary.case.structures
-        lacking = [
-            name for value, name in structures.items() if value in usual and value not in (summary.centres or ())
-        ]
-        odd = sorted(summary.strangers - usual if summary.centres else summary.strangers, key=str)
-        if odd and (lacking or not summary.centres):
-            message = f"it holds {listed(odd)}, which the data set's structures do not include"
-            message += f", and lacks {listed(lacking)}" if lacking else ""
-            certain = not summary.centres or Gap(0, lacking, list(map(str, odd))).renamed
-            mend = 'use the same labels in every case, or list other names under "aliases" in dataset.json'
-            found.problems.add(certain, path, message, mend)
-        elif summary.centres:
-            background |= summary.strangers
-        else:
-            # In a prediction, or beside landmarks that are all missing, it says that the anatomy is not in the scan.
-            meant = found.predicted or (landmarks is not None and landmarks.missing.all())
-            found.problems.add(not meant, path, "its labels are empty", "draw the structures, or move the case away")
-    if background:
-        message = f"label files hold {listed(sorted(background, key=str))}, which will count as background"
-        found.problems.warn(found.root / "dataset.json", message, "list there every structure to learn")
-
-
-def _check_structures(found: Survey, summaries: Sequence[Summary]) -> None:
-    structures = found.dataset.structures
-    labelled = [(s.centres, s.case.labels_path) for s in summaries if s.centres and s.case.labels_path]
-    if len(structures) < 2 or len(labelled) < MIN_CASES:
-        return
-    points = np.array([[centres.get(value, np.full(3, np.nan)) for value in structures] for centres, _ in labelled])
-    names = list(structures.values())
-    has = np.isfinite(points[..., 0])
-    explained = check_values(summaries, structures, found.problems)
-    uses = dict(zip(names, has.sum(axis=0), strict=True))
-    for gap in () if explained else gaps(has, names):
-        if gap.rare and gap.renamed and all(uses[name] < MIN_CASES for name in gap.rare):
-            message = f"it has {called('structure', gap.rare)} where other cases have {listed(gap.lacking)}"
-            found.problems.error(labelled[gap.case][1], message, "use the same names and values in every case")
-    cohort, sided = Constellations(points), sided_pairs(names)
-    # Up to three centres have no arrangement to speak of, which leaves their directions.
-    backwards = reversed_pairs(points, sided or (list(combinations(range(len(names)), 2)) if len(names) < 4 else []))
-    for index, (_, path) in enumerate(labelled):
-        if swap := likeliest_swap(cohort, index, sided, backwards.get(index, [])):
-            certain = swap[1] and set(map(frozenset, swap[0])) <= set(map(frozenset, sided))
-            found.problems.add(certain, path, swap_message(names, swap[0]), "exchange their labels")
-
-
-def _check_flipped_labels(summaries: Sequence[Summary], problems: Problems) -> None:
-    seen = [(s.tissues, s.grid, s.case.labels_path) for s in summaries if s.tissues and s.grid and s.case.labels_path]
-    if len(seen) < LEAST_CASES:
-        return
-    values = {value for tissues, _, _ in seen for value in tissues}
-    usual = {v: np.median([tissues[v][0] for tissues, _, _ in seen if v in tissues], axis=0) for v in values}
-    unlike = np.array([np.mean([np.abs(t[v] - usual[v]).mean(axis=1) for v in t], axis=0) for t, _, _ in seen])
-    least = max(_ODD_TISSUE, 2 * np.median(unlike[:, 0]))
-    for (_, grid, path), (own, *flipped) in zip(seen, unlike, strict=True):
-        if own > least and min(flipped) < own / 2:
-            direction = ("left-right", "front-back", "head-foot")[np.abs(grid.axes[:, np.argmin(flipped)]).argmax()]
-            message = f"its labels lie on other tissue than the other cases', but would fit after a {direction} flip"
-            problems.warn(path, message, "look at them over the scan, and save them with the scan's own header")
 
 
 def _check_meshes(summaries: Sequence[Summary], problems: Problems) -> None:

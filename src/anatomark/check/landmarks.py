@@ -28,6 +28,7 @@ from anatomark.io.voxels import RAS_SIGNS
 
 _NEAR_EDGE = 1.0  # voxels
 _STRAY = 10.0  # usual errors
+_PLACE = "place them, or mark them as missing (skipped in Slicer)"
 
 
 class _Annotated:
@@ -52,17 +53,24 @@ class _Annotated:
 
 def check_landmarks(summaries: Sequence[Summary], points: Mapping[str, PointList], problems: Problems) -> None:
     """`points` has each case's landmarks as its file gives them, in the data set's order."""
-    cases = [
-        _Annotated(summary, points[summary.case.name], problems) for summary in summaries if summary.case.name in points
-    ]
+    cases = _annotated(summaries, points, problems)
     if not cases:
         return
     _check_names(cases)
-    usually_zero = np.mean([(case.landmarks.positions == 0).all(axis=1) for case in cases], axis=0) > 0.5
-    sound = [case for case in cases if _is_placed(case, usually_zero) and _is_in_scan(case)]
+    sound = [case for case in _without_placeholders(cases) if _is_placed(case) and _is_in_scan(case)]
     _check_copies(sound)
     if sound:
         _check_arrangement(sound)
+
+
+def check_placeholders(summaries: Sequence[Summary], points: Mapping[str, PointList], problems: Problems) -> None:
+    """The part of `check_landmarks` that holds without scans, and for any size and side."""
+    if cases := _annotated(summaries, points, problems):
+        _without_placeholders(cases)
+
+
+def _annotated(summaries: Sequence[Summary], points: Mapping[str, PointList], problems: Problems) -> list[_Annotated]:
+    return [_Annotated(own, points[own.case.name], problems) for own in summaries if own.case.name in points]
 
 
 def _check_names(cases: list[_Annotated]) -> None:
@@ -81,30 +89,38 @@ def _check_names(cases: list[_Annotated]) -> None:
         cases[named[0]].report(apart, "the names of the landmarks differ between the cases", mend)
 
 
-def _is_placed(case: _Annotated, usually_zero: np.ndarray) -> bool:
+def _without_placeholders(cases: list[_Annotated]) -> list[_Annotated]:
+    usually_zero = np.mean([(case.landmarks.positions == 0).all(axis=1) for case in cases], axis=0) > 0.5
+    return [case for case in cases if not (case.landmarks.present.any() and _has_placeholders(case, usually_zero))]
+
+
+def _has_placeholders(case: _Annotated, usually_zero: np.ndarray) -> bool:
+    if (held := are_placeholders(case.points.numbers)).any():
+        where = ", ".join([f"{case.points.numbers[held][0, 0]:.0f}"] * 3)
+        case.report(True, f"it marks {case.names(held)} as placed, but at the placeholder {where}", _PLACE)
+        return True
+    zero = (case.points.numbers == 0).all(axis=1)
+    if zero.sum() > 1:
+        case.report(True, f"the landmarks {case.names(zero)} are all at zero (0, 0, 0), like placeholders", _PLACE)
+        return True
+    if (zero & ~usually_zero).any():
+        case.report(False, f"the landmark {case.names(zero)} is at zero (0, 0, 0), like a placeholder", _PLACE)
+    return False
+
+
+def _is_placed(case: _Annotated) -> bool:
     landmarks = case.landmarks
-    mend = "place them, or mark them as missing (skipped in Slicer)"
     if not landmarks.present.any():
         if not landmarks.missing.any():
             alone = case.summary.case.labels_path is None and not case.summary.case.mesh_paths
-            case.report(alone, "no landmark is placed", mend)
+            case.report(alone, "no landmark is placed", _PLACE)
         return False
-    if (held := are_placeholders(case.points.numbers)).any():
-        where = ", ".join([f"{case.points.numbers[held][0, 0]:.0f}"] * 3)
-        case.report(True, f"it marks {case.names(held)} as placed, but at the placeholder {where}", mend)
-        return False
-    zero = (case.points.numbers == 0).all(axis=1)
-    if zero.sum() > 1:
-        case.report(True, f"the landmarks {case.names(zero)} are all at zero (0, 0, 0), like placeholders", mend)
-        return False
-    if (zero & ~usually_zero).any():
-        case.report(False, f"the landmark {case.names(zero)} is at zero (0, 0, 0), like a placeholder", mend)
     single = landmarks.present & landmarks.fixed  # curves start and end on other points
     places = Counter(map(tuple, landmarks.positions[single].tolist()))
     place, count = max(places.items(), key=lambda pair: pair[1], default=((), 1))
     if count > 1:
         together = single & (landmarks.positions == place).all(axis=1)
-        case.report(len(places) == 1 and count > 2, f"the landmarks {case.names(together)} are at one point", mend)
+        case.report(len(places) == 1 and count > 2, f"the landmarks {case.names(together)} are at one point", _PLACE)
     return len(places) > 1 or count == 1
 
 

@@ -5,25 +5,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from anatomark.check.edges import EdgeFit, brightness, fit_to_edges
 from anatomark.check.frames import STATED, VOXELS, readings
-from anatomark.geometry import Grid, LabelMap, Volume
+from anatomark.geometry import Grid, Volume
 from anatomark.geometry.cloud import Cloud
 from anatomark.geometry.surface import SampledSurface, Surface
 from anatomark.geometry.volume import channels_of
 from anatomark.io import labels
 from anatomark.io.cases import Case
-from anatomark.io.label_arrays import bounding_box
 from anatomark.io.landmarks.points import PointList
-from anatomark.io.masks import split_masks
+from anatomark.io.masks import Mask, split_masks
 from anatomark.io.meshes import read_mesh
 from anatomark.io.problems import Problems
 from anatomark.io.scan_grids import remarks
 from anatomark.io.voxels import RAS_SIGNS, slabs
 
 _NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1).T - 1
-_SWAPS = {"i and j": (0, 1), "i and k": (0, 2), "j and k": (1, 2)}
 _CLOUD_POINTS = 16_000
-_SAMPLES = 32  # along each axis, for the scan's usual brightness
+_SAMPLES = 32  # along each axis, of a structure
 
 
 @dataclass
@@ -32,10 +31,10 @@ class Summary:
 
     `voxels` is equal for scans with equal arrays, and `voxels_turned` also where one is flipped or transposed.
     `readings` has the landmarks (n, 3) under each way of reading their file that puts them in the scan, and `looks`
-    the brightness (n,) around them there, in standard deviations from the scan's mean. `centres` and `volumes` are
+    the brightness (n,) around them there, in standard deviations from the scan's mean. `centres` and `traits` are
     the structures' by label value, and `strangers` the values or names in the file that the data set does not list.
-    `tissues` has each structure's deciles of brightness (4, 9): where it is, and flipped along each of the three axes.
-    `contrasts` is the step in brightness across their surfaces, as they lie and with two voxel axes swapped.
+    The traits (5,) hold in any pose: the logarithms of the volume and of its three spreads for that volume, and the
+    brightness. `middle` is that of the grid on which the labels were read.
     A surface has a `cloud`, and for each reading the landmarks' `heights` above it, in roots of its area.
     """
 
@@ -47,10 +46,10 @@ class Summary:
     readings: dict[str, np.ndarray] = field(default_factory=dict)
     looks: dict[str, np.ndarray] = field(default_factory=dict)
     centres: dict[int, np.ndarray] | None = None
-    volumes: dict[int, float] = field(default_factory=dict)
+    traits: dict[int, np.ndarray] = field(default_factory=dict)
+    middle: np.ndarray | None = None
     strangers: set[int | str] = field(default_factory=set)
-    tissues: dict[int, np.ndarray] = field(default_factory=dict)
-    contrasts: dict[str, float] = field(default_factory=dict)
+    edges: EdgeFit | None = None
     topologies: dict[str, tuple[int, bytes]] = field(default_factory=dict)
     cloud: Cloud | None = None
     heights: dict[str, np.ndarray] = field(default_factory=dict)
@@ -70,10 +69,7 @@ def summarise(case: Case, points: PointList | None) -> Summary:
         return summary
     if case.labels_path:
         with summary.problems.catching(case.labels_path):
-            label_map = _look_at_labels(summary)
-            if image and summary.voxels:
-                summary.tissues = _tissues(image, label_map)
-                summary.contrasts = _contrasts(image, label_map)
+            _look_at_labels(summary, image if summary.voxels else None)
     for structure, path in case.mesh_paths.items():
         with summary.problems.catching(path):
             mesh = read_mesh(path)
@@ -82,6 +78,16 @@ def summarise(case: Case, points: PointList | None) -> Summary:
                 turned = summary.grid.contains(mesh.vertices * RAS_SIGNS).mean() > 0.5
                 mend = "read as RAS it would fit: save it as LPS" if turned else "check that it is this scan's"
                 summary.problems.error(path, "the mesh lies outside its scan", mend)
+    return summary
+
+
+def summarise_labels(case: Case) -> Summary:
+    """Without the scan's voxels."""
+    summary = Summary(case)
+    if case.labels_path:
+        with summary.problems.catching(case.labels_path):
+            summary.grid = case.read_grid() if case.scan and labels.needs_scan(case.labels_path) else None
+            _look_at_labels(summary, None)
     return summary
 
 
@@ -143,23 +149,17 @@ def _digest(parts: list[bytes]) -> bytes:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
-def _brightness(image: Volume) -> tuple[float, float]:
-    """The scan's mean and standard deviation, roughly."""
-    sample = image.array[tuple(slice(None, None, max(1, size // _SAMPLES)) for size in image.grid.shape)].astype(float)
-    return sample.mean(), sample.std() or 1
-
-
 def _looks(image: Volume, positions: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    looks, (mean, deviation) = {}, _brightness(image)
+    looks, (mean, deviation) = {}, brightness(image)
     for reading, points in positions.items():
         indices = np.rint(np.nan_to_num(image.grid.to_index(points)))[:, None] + _NEIGHBOURS
         i, j, k = np.moveaxis(indices.clip(0, np.array(image.grid.shape) - 1).astype(int), -1, 0)
-        brightness = (image.array[i, j, k].mean(axis=1, dtype=float) - mean) / deviation
-        looks[reading] = np.where(np.isnan(points[:, 0]), np.nan, brightness)
+        tones = (image.array[i, j, k].mean(axis=1, dtype=float) - mean) / deviation
+        looks[reading] = np.where(np.isnan(points[:, 0]), np.nan, tones)
     return looks
 
 
-def _look_at_labels(summary: Summary) -> LabelMap:
+def _look_at_labels(summary: Summary, image: Volume | None) -> None:
     case, path = summary.case, summary.case.labels_path
     assert path is not None
     if own := list(labels.label_names(path).values()):
@@ -172,41 +172,22 @@ def _look_at_labels(summary: Summary) -> LabelMap:
     assert label_map is not None
     masks = split_masks(label_map)
     summary.centres = {value: mask.centre() for value, mask in masks.items() if value in case.structures}
-    summary.volumes = {value: mask.size * mask.grid.voxel_volume for value, mask in masks.items()}
+    summary.traits = {value: _traits(masks[value], image) for value in summary.centres}
+    summary.middle = label_map.grid.corners.mean(axis=0)
     summary.strangers |= masks.keys() - case.structures.keys()
-    return label_map
+    summary.edges = fit_to_edges(image, label_map) if image else None
 
 
-def _tissues(image: Volume, label_map: LabelMap) -> dict[int, np.ndarray]:
-    box = bounding_box(label_map.array)
-    if box is None:
-        return {}
-    box = tuple(slice(part.start, part.stop, 1 + (part.stop - part.start) // _SAMPLES) for part in box)
-    values, (mean, deviation) = label_map.array[box], _brightness(image)
-    views = np.array([image.array[box], *(np.flip(image.array, axis)[box] for axis in range(3))], dtype=float)
-    return {
-        value: (np.quantile(views[:, values == value], np.linspace(0.1, 0.9, 9), axis=1).T - mean) / deviation
-        for value in np.unique(values[values > 0]).tolist()
-    }
-
-
-def _contrasts(image: Volume, label_map: LabelMap) -> dict[str, float]:
-    box, shape = bounding_box(label_map.array), image.grid.shape
-    swaps = {name: axes for name, axes in _SWAPS.items() if shape[axes[0]] == shape[axes[1]]}
-    if box is None or not swaps:
-        return {}
-    views = {STATED: image.array} | {name: image.array.swapaxes(*axes) for name, axes in swaps.items()}
-    deviation, steps, owners = _brightness(image)[1], [], []
-    for axis in range(3):
-        lines = [slice(part.start, part.stop, 1 + (part.stop - part.start) // _SAMPLES) for part in box]
-        lines[axis] = slice(max(box[axis].start - 1, 0), box[axis].stop + 1)
-        values = np.moveaxis(label_map.array[tuple(lines)], axis, 0)
-        edges = values[1:] != values[:-1]
-        rises = np.array(
-            [np.diff(np.moveaxis(v[tuple(lines)], axis, 0).astype(float), axis=0)[edges] for v in views.values()]
-        )
-        steps += [rises, -rises]
-        owners += [values[1:][edges], values[:-1][edges]]
-    step, owner = np.hstack(steps), np.concatenate(owners)
-    means = [np.abs(step[:, owner == value].mean(axis=1)) for value in np.unique(owner[owner > 0])]
-    return dict(zip(views, (np.mean(means, axis=0) / deviation).tolist(), strict=True)) if means else {}
+def _traits(mask: Mask, image: Volume | None) -> np.ndarray:
+    strides = [1 + (part.stop - part.start) // _SAMPLES for part in mask.box]
+    lattice, inside = tuple(slice(None, None, stride) for stride in strides), mask.within(mask.box)
+    if not inside[lattice].any():  # a few specks
+        strides, lattice = [1] * 3, (slice(None),) * 3
+    axes, volume = mask.grid.axes * strides, mask.size * mask.grid.voxel_volume
+    offsets = np.argwhere(inside[lattice]) @ axes.T
+    spreads = np.linalg.eigvalsh(np.cov(offsets.T, bias=True) + axes @ axes.T / 12)
+    tone = np.nan
+    if image:
+        mean, deviation = brightness(image)
+        tone = (np.median(image.array[mask.box][lattice][inside[lattice]]) - mean) / deviation
+    return np.array([np.log(volume), *np.log(spreads) / 2 - np.log(volume) / 3, tone])

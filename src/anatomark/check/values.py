@@ -1,130 +1,118 @@
-"""Labels that are well formed but mean something else: another structure in some cases, or other axes in all."""
+"""Label values that mean another structure in some cases."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
-from anatomark.check.frames import STATED
+from anatomark.check.constellations import median
 from anatomark.check.scans import Summary
 from anatomark.io.layouts import unnamed
 from anatomark.io.problems import Problems, listed
 
 _WHITE = (255, 65535)  # what image editors and thresholds give a mask
-_ODD, _BETTER = 6.0, 4.0  # squared usual errors from which a case is odd, and how much better another reading must be
-_LEAST_SIZE_ERROR, _LEAST_PLACE_ERROR = 0.15, 0.3  # in logarithms of the volume, and in a structure's radius
-_EDGE = 0.1  # standard deviations of a scan's brightness
-_MOST_LACKING = 8
+_ODD, _BETTER = 12.0, 2.0  # misfit by which, and times which, another numbering must be better
+_LEAST_ERRORS = np.array([0.15, 0.05, 0.05, 0.05, 0.2])  # of the `traits`
+_LEAST_PLACE_ERROR = 0.3  # of a structure's radius
+_TAILS = 4  # degrees of freedom of the errors' distribution, as disease makes single traits far from usual
 
 
-def check_values(summaries: Sequence[Summary], structures: Mapping[int, str], problems: Problems) -> bool:
-    """Returns whether two values are certainly one structure."""
-    cases = [summary for summary in summaries if summary.centres and summary.grid and summary.case.labels_path]
-    if len(structures) < 2 or len(cases) < 3:
-        return False
-    places = np.full((len(cases), len(structures), 3), np.nan)  # from the middle of each scan
-    sizes = np.full(places.shape[:2], np.nan)
-    for n, case in enumerate(cases):
-        assert case.centres and case.grid
-        for column, value in enumerate(structures):
-            if value in case.centres:
-                places[n, column] = case.centres[value] - case.grid.corners.mean(axis=0)
-                sizes[n, column] = np.log(case.volumes[value])
-    used = np.isfinite(sizes).any(axis=0)
-    values = np.array(list(structures))[used].tolist()
-    cohort = _Cohort(places[:, used], sizes[:, used])
-    known = len(problems)
-    _check_never_together(cohort, values, structures, cases, problems)
-    if len(problems) == known:
-        _check_slid(cohort, values, structures, cases, problems)
-    return any(problem.severity == "error" for problem in problems[known:])
+class Cohort:
+    """The structures' usual `place` (n, 3) from the middle of a scan, their `usual` traits, and how these vary."""
 
-
-def check_swapped_axes(summaries: Sequence[Summary], problems: Problems) -> None:
-    """Labels follow edges in their scan. This holds for each case alone, so it finds a mistake that all share."""
-    for summary in summaries:
-        contrasts = summary.contrasts
-        best = max(contrasts, key=contrasts.__getitem__, default=STATED)
-        if best != STATED and summary.case.labels_path and contrasts[best] > max(_EDGE, _BETTER * contrasts[STATED]):
-            message = f"its labels follow no edges in the scan, but would with the voxel axes {best} swapped"
-            problems.warn(summary.case.labels_path, message, "look at them over the scan, and transpose the array")
-
-
-class _Cohort:
-    """The structures' usual places (n, 3) and sizes (n,), and by how much cases differ from them."""
-
-    def __init__(self, places: np.ndarray, sizes: np.ndarray) -> None:
-        self.places, self.sizes, self.has = places, sizes, np.isfinite(sizes)
-        self.place, self.size = np.nanmedian(places, axis=0), np.nanmedian(sizes, axis=0)
-        self.radius = (np.exp(self.size) * 3 / (4 * np.pi)) ** (1 / 3)
-        shifts = np.nanmedian(places - self.place, axis=1)
-        misses = np.linalg.norm(places - self.place - shifts[:, None], axis=2)
+    def __init__(self, summaries: Sequence[Summary], names: Mapping[int, str]) -> None:
+        """Each of the `summaries` has some of the structures `names`, and each of those is in some."""
+        self.names, self.cases = names, [summary.case.name for summary in summaries]
+        self.paths = [path for summary in summaries if (path := summary.case.labels_path)]
+        nowhere, unknown = np.full(3, np.nan), np.full(len(_LEAST_ERRORS), np.nan)
+        self.centres = np.array([[(s.centres or {}).get(value, nowhere) for value in names] for s in summaries])
+        self.traits = np.array([[s.traits.get(value, unknown) for value in names] for s in summaries])
+        self.has = np.isfinite(self.centres[..., 0])
+        self.places = self.centres - np.array([summary.middle for summary in summaries])[:, None]
+        self.place, self.usual = median(self.places), median(self.traits)
+        self.radius = (np.exp(self.usual[:, 0]) * 3 / (4 * np.pi)) ** (1 / 3)
+        shifts = np.nanmedian(self.places - self.place, axis=1)
+        misses = np.linalg.norm(self.places - self.place - shifts[:, None], axis=2)
         least = _LEAST_PLACE_ERROR * self.radius
         self.shift_error = max(np.median(np.linalg.norm(shifts, axis=1)), np.median(least))
-        self.place_error = np.maximum(np.nanmedian(misses, axis=0), least)
-        self.size_error = np.maximum(1.5 * np.nanmedian(np.abs(sizes - self.size), axis=0), _LEAST_SIZE_ERROR)
+        self.place_error = np.maximum(median(misses), least)
+        self.errors = np.fmax(1.5 * median(np.abs(self.traits - self.usual)), _LEAST_ERRORS)
 
-    def misfit(self, case: int, meant: np.ndarray) -> np.ndarray:
-        """In squared usual errors, for each of the case's structures if they are those of the columns `meant`."""
+    def misfits(self, case: int, meant: np.ndarray | None) -> np.ndarray:
+        """Of each of the case's structures (rows) as each of the cohort's (columns), from the traits and the place.
+
+        The whole is moved as if its structures were those of the columns `meant`. Without them, places do not count.
+        """
         own = self.has[case]
-        offsets = self.places[case, own] - self.place[meant]
-        shift = np.median(offsets, axis=0)
-        return (
-            (np.linalg.norm(offsets - shift, axis=1) / self.place_error[meant]) ** 2
-            + ((self.sizes[case, own] - self.size[meant]) / self.size_error[meant]) ** 2
-            + (np.linalg.norm(shift) / self.shift_error) ** 2 / len(meant)
-        )
+        found = np.nansum(_misfit((self.traits[case, own, None] - self.usual) / self.errors), axis=2)
+        if meant is None:
+            return found
+        shift = np.median(self.places[case, own] - self.place[meant], axis=0)
+        misses = np.linalg.norm(self.places[case, own, None] - shift - self.place, axis=2)
+        whole = _misfit(np.linalg.norm(shift) / self.shift_error) / len(meant)
+        return found + 3 * (_misfit(misses / self.place_error) + whole)
+
+    def numbering(self, case: int) -> np.ndarray:
+        """The columns that suit the case's structures best."""
+        from scipy.optimize import linear_sum_assignment
+
+        def assigned(meant: np.ndarray | None) -> np.ndarray:
+            return linear_sum_assignment(self.misfits(case, meant))[1]
+
+        own = np.flatnonzero(self.has[case])
+        if len(own) == 1:  # it alone sets the shift, so its place would confirm any start
+            options = list(np.arange(len(self.names))[:, None])
+        else:
+            options = [assigned(assigned(start)) for start in (None, own)]
+        return min(options, key=lambda meant: self.misfits(case, meant)[np.arange(len(own)), meant].sum())
+
+    def describe(self, column: int) -> str:
+        value, name = list(self.names.items())[column]
+        return f"label {value}" if name == unnamed(value) else f"{name!r} (label {value})"
 
 
-def _check_never_together(
-    cohort: _Cohort, values: list[int], names: Mapping[int, str], cases: list[Summary], problems: Problems
-) -> None:
-    together = cohort.has.T.astype(int) @ cohort.has
+def _misfit(errors: np.ndarray) -> np.ndarray:
+    """Twice the negative log likelihood under Student's distribution: about the square, for small `errors`."""
+    return (_TAILS + 1) * np.log1p(errors**2 / _TAILS)
+
+
+def check_never_together(cohort: Cohort, problems: Problems) -> None:
+    values, together = list(cohort.names), cohort.has.T.astype(int) @ cohort.has
     for one, other in combinations(range(len(values)), 2):
         if together[one, other]:
             continue
-        low, high = sorted((values[one], values[other]))
+        low, high = sorted((one, other), key=values.__getitem__)
         near = bool(np.linalg.norm(cohort.place[one] - cohort.place[other]) < cohort.radius[one])
-        certain = high in _WHITE and names[high] == unnamed(high) and (near or len(values) == 2)
-        if certain or (near and abs(cohort.size[one] - cohort.size[other]) < 3 * _LEAST_SIZE_ERROR):
+        is_white = values[high] in _WHITE and cohort.names[values[high]] == unnamed(values[high])
+        certain = is_white and (near or len(values) == 2)
+        if certain or (near and abs(cohort.usual[one, 0] - cohort.usual[other, 0]) < 3 * _LEAST_ERRORS[0]):
             rarer = min((one, other), key=lambda column: cohort.has[:, column].sum())
-            having = [case.case for case, has in zip(cases, cohort.has[:, rarer], strict=True) if has]
-            assert having[0].labels_path
+            having = np.flatnonzero(cohort.has[:, rarer])
             message = (
-                f"no case has both {_describe(low, names)} and {_describe(high, names)}, so they seem to be one "
-                f"structure; {listed(case.name for case in having)} have {_describe(values[rarer], names)}"
+                f"no case has both {cohort.describe(low)} and {cohort.describe(high)}, so they seem to be one "
+                f"structure; {listed(cohort.cases[n] for n in having)} have {cohort.describe(rarer)}"
             )
-            problems.add(certain, having[0].labels_path, message, "use the same value or name in every case")
+            problems.add(certain, cohort.paths[having[0]], message, "use the same value or name in every case")
 
 
-def _check_slid(
-    cohort: _Cohort, values: list[int], names: Mapping[int, str], cases: list[Summary], problems: Problems
-) -> None:
-    """Where a structure is left out, programs that number segments in their order give the next ones its value."""
-    usual = cohort.has.mean(axis=0) > 0.5
-    for n, case in enumerate(cases):
-        own, lacking = np.flatnonzero(cohort.has[n]), np.flatnonzero(usual & ~cohort.has[n])
-        if not len(lacking):
+def check_numbering(cohort: Cohort, problems: Problems) -> None:
+    """Where a program numbers segments in their order, one that is left out or drawn late passes its value on.
+
+    Files that have `problems` already are passed over.
+    """
+    faulty = {problem.file for problem in problems}
+    for n, path in enumerate(cohort.paths):
+        own = np.flatnonzero(cohort.has[n])
+        rows = np.arange(len(own))
+        if path in faulty or cohort.misfits(n, own)[rows, own].max() < _ODD:
             continue
-        stated = cohort.misfit(n, own)
-        meant = min(_other_readings(own, lacking[:_MOST_LACKING]), key=lambda other: cohort.misfit(n, other).sum())
-        moved, misfit = meant != own, cohort.misfit(n, meant)
-        if stated[moved].mean() > max(_ODD, _BETTER * misfit[moved].mean()) and misfit[moved].mean() < 2 * _ODD:
-            one, other = (_describe(values[columns[moved][0]], names) for columns in (own, meant))
+        meant = cohort.numbering(n)
+        moved = meant != own
+        # Twins also change places in a subject who lay the other way round, so an exchange must show in the traits.
+        exchanged = set(meant) == set(own)
+        before, after = (cohort.misfits(n, None if exchanged else each)[rows, each] for each in (own, meant))
+        if (before - after).sum() > _ODD * moved.sum() and before[moved].sum() > _BETTER * after[moved].sum():
+            one, other = (cohort.describe(columns[moved][0]) for columns in (own, meant))
             more = f", and {moved.sum() - 1} more likewise" if moved.sum() > 1 else ""
-            assert case.case.labels_path
             message = f"its {one} lies where the other cases have {other}{more}"
-            problems.warn(case.case.labels_path, message, "check that no value slid where a structure was left out")
-
-
-def _other_readings(own: np.ndarray, lacking: np.ndarray) -> Iterator[np.ndarray]:
-    """One structure taken for a lacking one, or a run of them each taken for its neighbour towards that."""
-    for free in lacking:
-        order = np.sort(np.r_[own, free])
-        for n in range(len(own)):
-            yield np.where(np.arange(len(own)) == n, free, own)
-            yield order[order != own[n]]
-
-
-def _describe(value: int, names: Mapping[int, str]) -> str:
-    return f"label {value}" if names[value] == unnamed(value) else f"{names[value]!r} (label {value})"
+            problems.warn(path, message, "check that no value slid or was exchanged, as where a structure was left out")

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from anatomark.check.dataset import MIN_CASES
+from anatomark.check.dataset import MIN_CASES, check_annotations
 from anatomark.geometry import Landmarks
-from anatomark.io.dataset import Dataset, open_dataset
+from anatomark.io.dataset import Dataset, survey
 from anatomark.io.measures import read_measures
-from anatomark.io.problems import called, listed
+from anatomark.io.problems import Problems, called, listed, raise_first_error
 from anatomark.morphometry.covariates import Covariate, read_covariate, subjects
 from anatomark.morphometry.model import ProcrustesModel
 from anatomark.morphometry.model_files import read_models
@@ -67,7 +67,7 @@ def analyse_shapes(
     if model_path and (vertices or keep_size or not slide or together is not None):
         raise AnatomarkError("an earlier model fixes the vertices, the size, the sliding and what is analysed together")
     models = read_models(model_path) if model_path else {}
-    dataset = _cohort(data, frame, unit, 1 if models else MIN_CASES, warnings)
+    dataset = _cohort(data, frame, unit, 1 if models else MIN_CASES, jobs, warnings)
     check_destination(out, dataset, model_path, overwrite)
     # Whatever the user has typed wrongly is refused before the long work.
     columns = {name: read_covariate(name, dataset.cases) for name in [*compare, *adjust]}
@@ -104,12 +104,16 @@ def _names(dataset: Dataset) -> list[str]:
     return [case.name for case in dataset.cases]
 
 
-def _cohort(data: Place | Dataset, frame: str | None, unit: str | None, fewest: int, warnings: list[str]) -> Dataset:
-    """The cases that have annotations, and that no review has rejected."""
+def _cohort(
+    data: Place | Dataset, frame: str | None, unit: str | None, fewest: int, jobs: int | None, warnings: list[str]
+) -> Dataset:
+    """The cases that have annotations, and that no review has rejected, once they are checked."""
     if isinstance(data, Dataset):
-        dataset, rejected = data, []
+        dataset, rejected, points, problems = data, [], {}, Problems()
     else:
-        dataset = open_dataset(Path(data), frame=frame, unit=unit, images_required=False)
+        found = survey(Path(data), channel=None, frame=frame, unit=unit, images_required=False)
+        dataset, points, problems = found.dataset, found.points, found.problems
+        raise_first_error(problems)
         review = read_review(Path(data))
         rejected = [name for name in _names(dataset) if REJECTED in (review.of(name), review.of(unquote(name)))]
     if rejected:
@@ -125,6 +129,9 @@ def _cohort(data: Place | Dataset, frame: str | None, unit: str | None, fewest: 
             f"{len(dataset.cases)}{f' besides the {len(rejected)} that {REVIEW} rejects' if rejected else ''}",
             "put them in its folder landmarks/, labels/ or meshes/",
         )
+    problems += check_annotations(dataset, points, jobs)
+    raise_first_error(problems)
+    warnings += [problem.as_remark() for problem in problems]
     return dataset
 
 
