@@ -5,7 +5,8 @@ from scipy.spatial.transform import Rotation
 from shapes.phantoms import sphere
 
 from anatomark.geometry.alignment import Alignment, placement
-from anatomark.geometry.cloud import Cloud, nearest, spatial_order
+from anatomark.geometry.cloud import Cloud, spatial_order
+from anatomark.geometry.nearest import nearest
 
 
 @pytest.mark.parametrize(("queries", "targets"), [(0, 5), (1, 1), (17, 7), (700, 900)])
@@ -17,7 +18,14 @@ def test_the_nearest_points_are_those_of_a_tree(queries, targets, ordered):
     )
     if ordered and queries:
         own, other = (points[spatial_order(points[:, :3].astype(float))] for points in (own, other))
-    assert np.array_equal(nearest(own.T.copy(), other.T.copy()), KDTree(other).query(own)[1])
+    assert np.array_equal(nearest(own.T.copy(), other.T.copy(), np.arange(queries)), KDTree(other).query(own)[1])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_point_that_is_nowhere_pairs_with_a_real_one(value):
+    other = np.random.default_rng(0).normal(size=(6, 300)).astype(np.float32)
+    first, second = nearest(np.c_[np.full(6, value, np.float32), other[:, 7]], other, np.arange(2))
+    assert 0 <= first < 300 and second == 7
 
 
 @pytest.mark.parametrize(("freedom", "scales"), [("similarity", 1.2), ("affine", (1.2, 1, 0.9))])

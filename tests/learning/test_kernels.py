@@ -7,7 +7,7 @@ from scipy import special
 
 from anatomark.learning import dense, loss, winograd
 from anatomark.learning.shampoo import Shampoo
-from anatomark.learning.simd import padded
+from anatomark.runtime.simd import padded
 
 
 def normal(seed, *shapes):

@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anatomark.geometry.cloud import Cloud, nearest
+from anatomark.geometry.cloud import Cloud
 from anatomark.geometry.grid import Grid
+from anatomark.geometry.nearest import nearest
 from anatomark.geometry.transforms import ALIKE_DEGREES, nearest_rotation, rotation_angle
 from anatomark.runtime.compiled import kernel
 
@@ -70,7 +71,7 @@ def pulls(
         own[0] += apart * kinds[0]
         other[0] += apart * kinds[1]
     sources, targets = np.flatnonzero(seeking[0]), np.flatnonzero(seeking[1])
-    sought, found = nearest(own.take(sources, 1), other), nearest(other.take(targets, 1), own)
+    sought, found = nearest(own, other, sources), nearest(other, own, targets)
     return Pulls(*_pooled(source.points, target.points, target.normals, sources, sought, found, targets, spacing))
 
 

@@ -1,12 +1,14 @@
 """Where voxels lie in the world."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 
 import numpy as np
 
 from anatomark.runtime.errors import AnatomarkError
+
+_CORNERS = np.array(list(product((0, 1), repeat=3)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,7 @@ class Grid:
         affine = np.array(self.index_to_world, dtype=float)
         if len(self.shape) != 3 or min(self.shape) < 1:
             raise AnatomarkError(f"a volume needs three non-empty axes, not the shape {tuple(self.shape)}")
-        if affine.shape != (4, 4) or not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or not _is_invertible(affine[:3, :3].tobytes()):
             raise AnatomarkError("the voxel-to-world affine must be a finite, invertible 4 x 4 matrix")
         object.__setattr__(self, "shape", tuple(int(n) for n in self.shape))
         object.__setattr__(self, "index_to_world", affine)
@@ -60,7 +62,7 @@ class Grid:
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.axes, axis=0)
 
-    @property
+    @cached_property
     def voxel_volume(self) -> float:
         return float(abs(np.linalg.det(self.axes)))
 
@@ -73,7 +75,7 @@ class Grid:
     @property
     def corners(self) -> np.ndarray:
         """(8, 3) outer corners of the field of view."""
-        return self.to_world(np.array(list(product(*((-0.5, n - 0.5) for n in self.shape)))))
+        return self.to_world(_CORNERS * self.shape - 0.5)
 
     def to_world(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(indices) @ self.axes.T + self.index_to_world[:3, 3]
@@ -92,9 +94,10 @@ class Grid:
 
     def contains(self, points: np.ndarray, margin: float = 0.0) -> np.ndarray:
         """Whether each point lies in the field of view, by at least `margin` voxels."""
-        index = self.to_index(points)
-        within = (index >= margin - 0.5) & (index <= np.array(self.shape) - 0.5 - margin)
-        return within[..., 0] & within[..., 1] & within[..., 2]
+        flat = np.reshape(points, (-1, 3))
+        index = self.world_to_index[:3, :3] @ flat.T + self.world_to_index[:3, 3:]  # NumPy is slow along short rows
+        within = (index >= margin - 0.5) & (index <= np.array(self.shape)[:, None] - 0.5 - margin)
+        return (within[0] & within[1] & within[2]).reshape(np.shape(points)[:-1])[()]
 
     def clipped(self, points: np.ndarray) -> np.ndarray:
         """The points, with those outside the field of view moved along the grid's axes onto its edge."""
@@ -115,3 +118,9 @@ class Grid:
         return self.shape == other.shape and np.allclose(
             self.corners, other.corners, rtol=0, atol=0.01 * self.spacing.min()
         )
+
+
+@lru_cache(256)
+def _is_invertible(matrix: bytes) -> bool:
+    """Most grids are crops of a few, and the test costs more than the rest of their making."""
+    return bool(np.linalg.matrix_rank(np.frombuffer(matrix).reshape(3, 3)) == 3)

@@ -30,6 +30,10 @@ class Mesh:
             mesh.__dict__["surface_numbers"] = self.surface_numbers
         return mesh
 
+    def bare(self) -> "Mesh":
+        """A copy that shares no normals or areas, which once worked out take four times the vertices' memory."""
+        return self.moved(self.vertices)
+
     def part(self, chosen: np.ndarray) -> "Mesh":
         """The whole surfaces whose vertices are `chosen` (n,), in their order."""
         if chosen.all():
@@ -70,10 +74,15 @@ class Mesh:
         return np.einsum("ni,ni->n", self._area_vectors[1], self.normals) / 3
 
     @property
+    def face_vectors(self) -> np.ndarray:
+        """(m, 3): each face's outward normal times its area."""
+        return self._area_vectors[0]
+
+    @property
     def face_normals(self) -> np.ndarray:
         return _unit_rows(self._area_vectors[0])
 
-    @property
+    @cached_property
     def area(self) -> float:
         return float(np.sqrt(np.einsum("fi,fi->f", self._area_vectors[0], self._area_vectors[0])).sum())
 
@@ -121,14 +130,13 @@ def _area_vectors(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, 
     of_faces, of_vertices = np.empty((len(faces), 3)), np.zeros((len(vertices), 3))
     for face in range(len(faces)):
         a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
-        for x in range(3):
-            y, z = (x + 1) % 3, (x + 2) % 3
-            area = 0.5 * (
-                (vertices[b, y] - vertices[a, y]) * (vertices[c, z] - vertices[a, z])
-                - (vertices[b, z] - vertices[a, z]) * (vertices[c, y] - vertices[a, y])
-            )
-            of_faces[face, x] = area
-            of_vertices[a, x] += area
-            of_vertices[b, x] += area
-            of_vertices[c, x] += area
+        i, j, k = vertices[a, 0], vertices[a, 1], vertices[a, 2]
+        p, q, r = vertices[b, 0] - i, vertices[b, 1] - j, vertices[b, 2] - k
+        u, v, w = vertices[c, 0] - i, vertices[c, 1] - j, vertices[c, 2] - k
+        x, y, z = 0.5 * (q * w - r * v), 0.5 * (r * u - p * w), 0.5 * (p * v - q * u)
+        of_faces[face, 0], of_faces[face, 1], of_faces[face, 2] = x, y, z
+        for corner in (a, b, c):
+            of_vertices[corner, 0] += x
+            of_vertices[corner, 1] += y
+            of_vertices[corner, 2] += z
     return of_faces, of_vertices

@@ -73,6 +73,11 @@ class Scan:
         return sampling.resample(self.level(float(grid.spacing.min())), grid, gain=_GAIN, outside=outside)
 
 
+def averaged(volume: Volume, voxel: float, low: float, high: float) -> Volume:
+    """Values from `low` to `high` as bytes, on a grid no finer than about `voxel` mm, as a scan's finest level is."""
+    return _shrink(volume.canonical(), voxel, (low, high, np.linspace(0, 1, 256)), blur=0.0)
+
+
 def _pyramid(volume: Volume, intensity: Intensity, voxel: float) -> tuple[Volume, ...]:
     table = intensity.table(volume)
     levels = [_shrink(filled(volume, *table[:2]).canonical(), voxel, table, blur=0.0)]

@@ -59,14 +59,17 @@ def procrustes(
         # Cases that each show only a stretch of the anatomy, as of a spine, join the mean one after another.
         if round_ >= _ROUNDS and not (known[usable] & ~placed).any():
             break
-        poses = [Similarity.fit(mean[shared[n]], shapes[n][shared[n]]) for n in usable]
+        poses = [Similarity.fit(mean.compress(shared[n], 0), shapes[n].compress(shared[n], 0)) for n in usable]
         aligned = np.array([pose.undo(shapes[n]) for pose, n in zip(poses, usable, strict=True)])
-        mean = np.ma.masked_invalid(aligned).mean(axis=0).filled(np.nan)
+        counts = known[usable].sum(axis=0)[:, None]
+        mean = np.nansum(aligned, axis=0) / np.where(counts, counts, np.nan)
         wanted = [np.eye(3) if rotations is None else rotations[n] for n in usable]
         turn = nearest_rotation(np.sum([w.T @ pose.rotation for w, pose in zip(wanted, poses, strict=True)], axis=0))
         mean = (mean - np.nanmean(mean, axis=0)) @ turn.T * np.mean([pose.scale for pose in poses])
     mean = np.nan_to_num(mean)
-    return mean, [Similarity.fit(mean[use], shape[use]) for shape, use in zip(shapes, known, strict=True)]
+    return mean, [
+        Similarity.fit(mean.compress(use, 0), shape.compress(use, 0)) for shape, use in zip(shapes, known, strict=True)
+    ]
 
 
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from anatomark.learning.simd import LANES, ROWS, aligned_empty, load, multiply_block, splat, store, where_positive
 from anatomark.runtime.compiled import kernel
+from anatomark.runtime.simd import LANES, ROWS, aligned_empty, load, multiply_block, splat, store, where_positive
 
 _CHUNK = 64  # rows, which stay in the CPU's first cache
 

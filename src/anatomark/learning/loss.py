@@ -6,8 +6,8 @@ the annotation is complete, several where a structure was not drawn, and none wh
 
 import numpy as np
 
-from anatomark.learning.simd import LANES, larger, largest, load, splat, store, total, where_positive
 from anatomark.runtime.compiled import kernel
+from anatomark.runtime.simd import LANES, larger, largest, load, splat, store, total, where_positive
 
 _LEAST_LOGIT = -24.0  # below a row's largest; smaller chances would soon be denormal, which is slow
 

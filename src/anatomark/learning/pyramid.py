@@ -13,8 +13,8 @@ from math import prod
 import numpy as np
 
 from anatomark.learning import dense, winograd
-from anatomark.learning.simd import padded
 from anatomark.runtime.registry import stored
+from anatomark.runtime.simd import padded
 
 Weights = dict[str, np.ndarray]
 

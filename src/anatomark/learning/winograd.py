@@ -11,8 +11,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from anatomark.learning.simd import LANES, ROWS, aligned_empty, load, multiply_block, splat, store, where_positive
 from anatomark.runtime.compiled import kernel
+from anatomark.runtime.simd import LANES, ROWS, aligned_empty, load, multiply_block, splat, store, where_positive
 
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _TO_COMPONENTS = np.kron(_G, _G).astype(np.float32)

@@ -82,7 +82,7 @@ def annotate(
         chosen = chosen if len(chosen) >= _FEWEST_SHAPES else list(regions[label])
         masks, axes = [regions[label][n] for n in chosen], [poses.axes[n] for n in chosen]
         meshes = [] if vertices else [read[n].meshes[label] for n in chosen if label in read[n].meshes]
-        form, found = _structure(masks, meshes, axes, (means or {}).get(label), vertices, workers)
+        form, found = _structure(masks, meshes, axes, (means or {}).get(label), vertices, workers, len(regions))
         return form, dict(zip(chosen, found, strict=False))
 
     learnt = dict(zip(regions, workers.map(learn, regions), strict=True))
@@ -114,6 +114,7 @@ def _structure(
     mean: Mesh | None,
     vertices: int | None,
     workers: Workers,
+    among: int,
 ) -> tuple[Form, list[Match]]:
     """A structure's form and matches: the user's own `meshes` if they correspond, or else drawn ones."""
     if len(meshes) == len(masks) and all(np.array_equal(own.faces, (mean or meshes[0]).faces) for own in meshes):
@@ -122,5 +123,5 @@ def _structure(
         axes = orient([{0: mask} for mask in masks], workers, mirror=True, means={0: mean})
         matches = workers.map(lambda n: match(mean, masks[n], axes[n]), range(len(masks)))
     else:
-        return correspond(masks, axes, vertices, workers)
+        return correspond(masks, axes, vertices, workers, among)
     return Form.learn([Layout.of(mask.drawn, own) for mask, own in zip(masks, axes, strict=True)], fixed=True), matches

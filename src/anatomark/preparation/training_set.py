@@ -128,8 +128,10 @@ def _intensity(
     dataset: Dataset, annotations: Annotations, channel: int, modality: Modality | None, workers: Workers
 ) -> Intensity:
     def values(n: int) -> tuple[np.ndarray, np.ndarray]:
-        """Values from the whole scan, and from around its annotations."""
+        """Values from the whole scan, and from around its annotations, which only CT needs."""
         image, rng = channels_of(dataset.cases[n].read_image())[channel], np.random.default_rng(0)
+        if modality == "mr":
+            return survey(image), np.empty(0)
         clouds = [found[n].surface().cloud for found in annotations.regions.values() if n in found]
         places = [(cloud.thinned(4000).points, np.sqrt(cloud.area) / 25) for cloud in clouds]
         if len(points := annotations.landmarks[n][np.isfinite(annotations.landmarks[n, :, 0])]):

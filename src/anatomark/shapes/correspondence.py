@@ -18,7 +18,8 @@ from anatomark.shapes.membrane import relaxed, unfolded
 from anatomark.shapes.region import Region
 from anatomark.shapes.template import rough_template, tunnels
 
-_FIRST_CASES, _ROUNDS = 12, 2
+_ROUNDS, _MOST_AVERAGED, _FEWEST_AVERAGED = 2, 12, 4  # the cases whose mean is the next template
+_AVERAGED_IN_ALL = 200  # masks of all structures, so that these rounds do not outlast the rest of the preparation
 _MOST_TORN = 0.09  # organs, vessels and skulls reach 0.07, and heart scars 0.11
 _CANDIDATES = 5  # masks that are meshed, to choose the first template from
 _FEWEST_VERTICES, _MOST_VERTICES = 600, 8000
@@ -52,12 +53,13 @@ class Match:
 
 
 def correspond(
-    regions: Sequence[Region], axes: Sequence[np.ndarray], vertices: int | None, workers: Workers
+    regions: Sequence[Region], axes: Sequence[np.ndarray], vertices: int | None, workers: Workers, among: int = 1
 ) -> tuple[Form, list[Match]]:
     """A structure's form, and a mesh for each of its masks; none if it has no fixed form.
 
     `axes` give each case's anatomical axes, roughly, and reflect if it is of the other side. The meshes have about
     `vertices` vertices: by default one for each voxel's face, from 600 to 8,000. A shape too thin for those gets more.
+    It is `among` so many structures.
     """
     cases = range(len(regions))
     layouts = workers.map(lambda n: Layout.of(regions[n].drawn, axes[n]), cases)
@@ -71,7 +73,8 @@ def correspond(
         return workers.map(lambda n: match(template, regions[n], axes[n]), chosen)
 
     template = _first_template(alike, rotations, layouts, vertices, workers)
-    first = np.unique(np.linspace(0, len(regions) - 1, _FIRST_CASES).astype(int)).tolist()
+    averaged = int(np.clip(_AVERAGED_IN_ALL / among, _FEWEST_AVERAGED, _MOST_AVERAGED))
+    first = np.unique(np.linspace(0, len(regions) - 1, averaged).astype(int)).tolist()
     for _ in range(_ROUNDS):
         matches = matched(template, first)
         template = _mean(template, matches, [rotations[n] for n in first])
@@ -87,8 +90,8 @@ def match(template: Mesh, region: Region, axes: np.ndarray) -> Match:
         found = match(template, region.turned(REFLECTION), REFLECTION @ axes)
         return replace(found, mesh=Mesh(found.mesh.vertices @ REFLECTION, template.faces[:, ::-1]), mirrored=True)
     drawing = draw_template(template, region.surface(), axes)
-    mesh = drawing.mesh
-    return Match(mesh, region.dice(mesh), region.cut_share > 0, drawing.completed, drawing.seen, region.volume)
+    mesh, shape = drawing.mesh.bare(), drawing.completed.bare()
+    return Match(mesh, region.dice(mesh), region.cut_share > 0, shape, drawing.seen, region.volume)
 
 
 def _torn(mean: Mesh, drawn: Match, region: Region) -> float:

@@ -29,7 +29,7 @@ def relaxed(mesh: Mesh, rounds: int = 1) -> Mesh:
 
 def folded_faces(mesh: Mesh) -> np.ndarray:
     """Whether each face is turned against the surface at one of its corners."""
-    return _folds(mesh.faces, mesh.face_normals, mesh.normals)
+    return _folds(mesh.faces, mesh.face_vectors, mesh.normals)
 
 
 def unfolded(mesh: Mesh, rounds: int = 40) -> Mesh:
@@ -45,7 +45,7 @@ def unfolded(mesh: Mesh, rounds: int = 40) -> Mesh:
 def _links(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
     """Where each vertex's neighbours start in a list, and that list. Unsigned numbers index faster."""
     links = mesh.neighbour_mean
-    return links.indptr.astype(np.uint32), links.indices.astype(np.uint32)
+    return np.asarray(links.indptr, np.int32).view(np.uint32), np.asarray(links.indices, np.int32).view(np.uint32)
 
 
 @kernel
@@ -70,13 +70,14 @@ def _slid(vertices: np.ndarray, normals: np.ndarray, starts: np.ndarray, neighbo
 
 
 @kernel
-def _folds(faces: np.ndarray, face_normals: np.ndarray, normals: np.ndarray) -> np.ndarray:
+def _folds(faces: np.ndarray, face_vectors: np.ndarray, normals: np.ndarray) -> np.ndarray:
     folded = np.zeros(len(faces), np.bool_)
     for face in range(len(faces)):
-        x, y, z = face_normals[face, 0], face_normals[face, 1], face_normals[face, 2]
+        x, y, z = face_vectors[face, 0], face_vectors[face, 1], face_vectors[face, 2]
+        least = _FOLD_COSINE * np.sqrt(max(x * x + y * y + z * z, 1e-30))
         for corner in range(3):
             v = np.uint32(faces[face, corner])
-            folded[face] |= x * normals[v, 0] + y * normals[v, 1] + z * normals[v, 2] < _FOLD_COSINE
+            folded[face] |= x * normals[v, 0] + y * normals[v, 1] + z * normals[v, 2] < least
     return folded
 
 

@@ -29,10 +29,11 @@ def grouped(mesh: Mesh, target: Isosurface, *, placed: bool) -> list[Group]:
     large = [n for n in range(1, len(components.sizes)) if components.shares[n] >= _STRAY]
     if not mesh.surface_numbers.any():
         return [Group([0], large)]
-    own = [Cloud.of(mesh)[mesh.surface_numbers == n] for n in range(mesh.surface_numbers.max() + 1)]
+    whole = Cloud.of(mesh)
+    own = [whole[mesh.surface_numbers == n] for n in range(mesh.surface_numbers.max() + 1)]
     solid = [np.einsum("n,ni,ni", part.areas, part.points - part.centre, part.normals) > 0 for part in own]
-    found = {n: target.cloud[target.owners == n] for n in range(1, min(len(components.sizes), _MOST_CANDIDATES))}
-    found = {n: cloud for n, cloud in found.items() if len(cloud)}
+    by_owner = np.split(np.argsort(target.owners, kind="stable"), np.bincount(target.owners).cumsum())
+    found = {n: target.cloud[points] for n, points in enumerate(by_owner[:_MOST_CANDIDATES]) if n and len(points)}
     shift, pairs = _paired(own, solid, found, target, placed)
     groups = [Group([surface], [component]) for surface, component in pairs]
 
@@ -66,7 +67,7 @@ def _paired(
 
     numbers, clouds = list(found), list(found.values())
     offsets = np.array([cloud.centre for cloud in clouds]) - np.array([part.centre for part in own])[:, None]
-    spreads = np.array([_spread([cloud]) for cloud in clouds]) - np.array([_spread([part]) for part in own])[:, None]
+    spreads = _root([cloud.covariance for cloud in clouds]) - _root([part.covariance for part in own])[:, None]
     areas, own_areas = np.array([cloud.area for cloud in clouds]), np.array([part.area for part in own])
     largest = int(np.argmax(areas * target.components.solid[numbers]))
     allowed = np.equal.outer(solid, target.components.solid[numbers])
@@ -89,8 +90,9 @@ def _paired(
 
 def _spread(clouds: Sequence[Cloud]) -> np.ndarray:
     """The square root of the covariance of some clouds together, in mm."""
-    weights = [cloud.area for cloud in clouds]
-    offsets = [cloud.centre for cloud in clouds] - np.average([cloud.centre for cloud in clouds], 0, weights)
-    covariances = [cloud.covariance + np.outer(offset, offset) for cloud, offset in zip(clouds, offsets, strict=True)]
-    variances, axes = np.linalg.eigh(np.average(covariances, 0, weights))
-    return axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
+    return _root(Cloud.joined(clouds).covariance)
+
+
+def _root(covariances: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+    variances, axes = np.linalg.eigh(covariances)
+    return axes * np.sqrt(np.maximum(variances, 0))[..., None, :] @ axes.swapaxes(-1, -2)

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from anatomark.geometry import Grid, Mesh, Scan, Volume
+from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.alignment import placement
-from anatomark.geometry.intensity import Intensity
 from anatomark.geometry.overlap import dice
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.sampling import sample
+from anatomark.geometry.scan import averaged
 from anatomark.shapes.isosurface import TRUNCATED_SHARE, Isosurface
 from anatomark.shapes.outline import Outline
 
@@ -37,7 +37,7 @@ class Region:
         count = int(np.prod(self.grid.shape))
         return Volume(np.unpackbits(self.bits, count=count).view(bool).reshape(self.grid.shape), self.grid)
 
-    @cached_property
+    @property
     def mask(self) -> Volume:
         """How full each voxel is, from 0 to 255, on a grid no finer than the working voxel."""
         coarse = shrunk(self.drawn, self.voxel)
@@ -98,4 +98,4 @@ class Region:
 
 def shrunk(mask: Volume, voxel: float) -> Volume:
     """How full each voxel is, from 0 to 255, on a grid no finer than about `voxel` mm."""
-    return Scan.from_volume(mask, Intensity(np.array([0.0, 1.0])), voxel).levels[0]
+    return averaged(mask, voxel, 0, 1)

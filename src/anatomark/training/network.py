@@ -124,7 +124,9 @@ def _measures(cases: TrainingSet, labels: Sequence[int], case: int) -> dict[int,
     def measure(label: int, region: Region) -> _Measures:
         cloud: Cloud = region.surface().cloud
         whole = (
-            Cloud.of(annotations.matches[label][case].shape) if case in annotations.matches.get(label, ()) else cloud
+            Cloud.of(annotations.matches[label][case].shape.bare())
+            if case in annotations.matches.get(label, ())
+            else cloud
         )
         return _Measures(rng.choice(cloud.points, _EDGE_POINTS), cloud.area, region.volume, whole.centre)
 

@@ -9,8 +9,8 @@ import numpy as np
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.raster import bounding_box
 from anatomark.geometry.sampling import resample
-from anatomark.learning.simd import padded
 from anatomark.runtime.compiled import kernel
+from anatomark.runtime.simd import padded
 
 MOST_CLASSES = 255  # a byte holds them, and the voxels that teach nothing
 _LEAST_OVERLAP = 0.05  # of the smallest member's voxels; less is a slip of the hand along a shared edge

@@ -14,7 +14,7 @@ from anatomark.learning.context import Context
 from anatomark.learning.loss import logit_gradient, overlaps, softmax
 from anatomark.learning.pyramid import Level, LevelPlan, Weights, fold, unfold
 from anatomark.learning.shampoo import Shampoo
-from anatomark.learning.simd import padded
+from anatomark.runtime.simd import padded
 from anatomark.runtime.workers import single_threaded
 
 

@@ -9,9 +9,9 @@ from anatomark.geometry import Scan
 from anatomark.geometry.sampling import sample
 from anatomark.labelling.network.atlas import Atlas
 from anatomark.labelling.network.lattice import Lattice
-from anatomark.learning.simd import LANES, padded
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
+from anatomark.runtime.simd import LANES, padded
 
 _PLACE_INPUTS = 16
 

@@ -129,6 +129,22 @@ def largest(typing: Any, vector: Any) -> Any:
     return types.float32(_vector), build
 
 
+@intrinsic
+def lanes_above(typing: Any, left: Any, right: Any) -> Any:
+    """A number whose bit n is set if lane n of `left` is above that of `right`."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered(">", *values), ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_vector, _vector), build
+
+
+@intrinsic
+def first_lane(typing: Any, lanes: Any) -> Any:
+    """The lowest bit that is set in a result of `lanes_above`."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit)
+
+
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
