@@ -17,6 +17,7 @@ from anatomark.io.dicom.derived import item
 from anatomark.io.images import read_volume
 from anatomark.io.labels import read_labels, write_labels, write_rtstruct
 from anatomark.io.landmarks import read_landmarks
+from anatomark.results.sources import find_sources
 from anatomark.runtime.errors import AnatomarkError
 
 GRID = random_grid(5, (20, 20, 9))
@@ -155,6 +156,7 @@ def export_patient(folder, n, name="Liver"):
     for number, description in ((2, "plain"), (3, "Abdomen venous 2mm")):
         array = np.random.default_rng(n).integers(0, 99, GRID.shape).astype(np.int16) + 1000 * number
         tags = {"SeriesNumber": number, "SeriesDescription": description, "SeriesInstanceUID": f"2.25.{n}{number}"}
+        tags |= {"StudyInstanceUID": f"2.25.{n}0", "PatientID": "secret"}
         write_series(folder, array, GRID, prefix=f"CT{n}{number}", FrameOfReferenceUID=f"2.25.{n}", **tags)
     rois = {name: squares(9, 5.5, range(2, 7)), f"zOpt{n}": squares(3, 1.5, [1])}
     rois |= {"apex": [np.array([[9, 9 + n / 9, 4]])], f"iso{n}": [np.array([[5, 5, 5]])]}
@@ -184,6 +186,29 @@ def test_a_pacs_export_is_a_data_set(tmp_path, layout):
         "22",
         "33",
     ]
+
+
+@pytest.mark.parametrize(
+    ("layout", "names"),
+    [(".", ["CT120", "CT220", "CT320"]), ("a", ["a_CT120", "a_CT220", "a_CT320"]), ("a/{}", ["a_1", "a_2", "a_3"])],
+)
+def test_a_batch_takes_each_study_of_a_shared_folder(tmp_path, layout, names):
+    for n in (1, 2, 3):
+        export_patient(tmp_path / layout.format(n), n)
+        (tmp_path / layout.format(n) / f"RS{n}.dcm").unlink()
+    sources, failures = find_sources([tmp_path], series="venous")
+    assert not failures and [source.case for source in sources] == names
+    assert [source.read().source.uid for source in sources] == ["2.25.13", "2.25.23", "2.25.33"]
+    # A further patient leaves the others' results valid, and a damaged slice costs only its own case.
+    stamps = [source.stamp() for source in sources[1:]]
+    export_patient(tmp_path / layout.format(4), 4)
+    broken = sources[0].scan.members[-1]
+    broken.write_bytes(broken.read_bytes()[:-300])
+    first, *others = find_sources([tmp_path], series="venous")[0]
+    assert len(others) == 3 and [source.stamp() for source in others[:2]] == stamps
+    with pytest.raises(AnatomarkError, match=broken.name):
+        first.read()
+    assert len(find_sources([tmp_path], series="2.25.23")[0]) == 1
 
 
 def test_contours_of_another_scan_or_of_two_sets_are_refused(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import folders, images
+from anatomark.io.blame import reading
 from anatomark.io.description import read_description
 from anatomark.io.problems import listed
 from anatomark.io.tables import column_key
@@ -21,19 +22,22 @@ class ScanFiles:
     """Where a scan is stored, and how to read it.
 
     Its channels are the files `paths`, or else the `frames` of one 4D file: one of them, or all in some order.
-    `series` and `spacing` are those of `read_volume`.
+    `series` and `spacing` are those of `read_volume`. Of a DICOM folder that cases share, it has just its `members`.
     """
 
     paths: tuple[Path, ...]
     frames: tuple[int, ...] = ()
     series: str | None = None
     spacing: images.Spacing = None
+    members: tuple[Path, ...] = ()
 
     @property
     def path(self) -> Path:
         return self.paths[0]
 
     def read(self) -> Volume:
+        if self.members:
+            return self._of_members("read_volume")
         if len(self.frames) > 1 and (count := images.count_channels(self.path)) != len(self.frames):
             raise AnatomarkError(
                 f"it holds {count} of the {len(self.frames)} channels",
@@ -49,6 +53,8 @@ class ScanFiles:
 
     def read_grid(self) -> Grid:
         """From headers alone."""
+        if self.members:
+            return self._of_members("read_grid")
         frame = next(iter(self.frames), None)
         return images.read_grid(self.path, series=self.series, channel=frame, spacing=self.spacing)
 
@@ -57,6 +63,12 @@ class ScanFiles:
         cells = {column_key(title): cell for title, cell in row.items() if cell}
         series = cells.get("series", series)
         return replace(self, series=None if series is None else str(series), spacing=cells.get("spacing", spacing))
+
+    def _of_members(self, reader: str) -> Any:
+        from anatomark.io.dicom import series
+
+        with reading(self.path):
+            return getattr(series, reader)(self.path, self.series, self.members)
 
 
 def as_scan(

@@ -1,8 +1,9 @@
 """DICOM as a hospital exports it: scans and their contours together, paired by their references."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ def pair(scans: dict[str, ScanFiles], labels: dict[str, Path], problems: Problem
 
     Returns a group for each case, where the patients' IDs tell any apart.
     """
-    patients = {}
+    patients, series_in = {}, cache(find_series)
     for case, scan in scans.items():
         with problems.catching(scan.path):
             given = labels.get(case)
@@ -46,7 +47,7 @@ def pair(scans: dict[str, ScanFiles], labels: dict[str, Path], problems: Problem
                 found = [own] if is_dicom(given) and (own := read_annotation(given)) else []
             if found and images.is_dicom_scan(scan.path):
                 labels[case] = found[0].path  # so that a failure below is this case's only error
-                annotation, scans[case] = _paired(scan, found)
+                annotation, scans[case] = _paired(scan, found, series_in)
                 labels[case], patients[case] = annotation.path, annotation.patient
     first: dict[str, str] = {}
     groups = {case: first.setdefault(patient, case) for case, patient in patients.items() if patient}
@@ -94,9 +95,11 @@ def _annotations(folder: Path, problems: Problems) -> list[Annotation]:
     return [annotation for annotation in found if annotation]
 
 
-def _paired(scan: ScanFiles, found: list[Annotation]) -> tuple[Annotation, ScanFiles]:
+def _paired(
+    scan: ScanFiles, found: list[Annotation], series_in: Callable[[Path], list[Series]]
+) -> tuple[Annotation, ScanFiles]:
     with reading(scan.path):
-        everything = find_series(scan.path)
+        everything = series_in(scan.path)
         offered = everything if scan.series is None else [choose(_in_reach(everything, found), scan.series)]
         pairs = [(own, series) for own in found for series in offered if series.uid in own.series] or [
             (own, series) for own in found for series in offered if series.frame_of_reference in own.frames_of_reference
@@ -108,7 +111,18 @@ def _paired(scan: ScanFiles, found: list[Annotation]) -> tuple[Annotation, ScanF
                 f"it holds several sets of structures for one series: {listed(own.path.name for own in annotations)}",
                 "keep one, or copy the one to use to labels/CASE.dcm",
             )
-    return annotations[0], scan if len(everything) == 1 else replace(scan, series=series.number)
+        return annotations[0], scan if len(everything) == 1 else _narrowed(scan, series)
+
+
+def _narrowed(scan: ScanFiles, series: Series) -> ScanFiles:
+    """So that reading one case does not look through every patient's files."""
+    members = tuple(dict.fromkeys(frame.path for frame in series.frames))
+    own = next(
+        own
+        for own in find_series(scan.path, members)
+        if own.phase in ("", series.phase) and own.grid.matches(series.grid)
+    )
+    return replace(scan, series=own.number, members=members)
 
 
 def _in_reach(everything: list[Series], found: list[Annotation]) -> list[Series]:

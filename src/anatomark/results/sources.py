@@ -4,7 +4,8 @@ import hashlib
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -39,7 +40,8 @@ class Source:
     @property
     def origin(self) -> str:
         """Stands for the place of the scan without giving away its path."""
-        return _digest(*map(str, self.scan.paths), self.scan.series, *(self.scan.frames or [None]))
+        paths = self.scan.members[:1] or self.scan.paths
+        return _digest(*map(str, paths), self.scan.series, *(self.scan.frames or [None]))
 
     def stamp(self) -> str:
         """Changes whenever the scan's files do. It is empty where that cannot be told without reading them."""
@@ -73,7 +75,7 @@ class Source:
         return _BYTES_A_VOXEL * count
 
     def _files(self) -> list[Path]:
-        found = (sorted(path.rglob("*")) if path.is_dir() else [path] for path in self.scan.paths)
+        found = (sorted(path.rglob("*")) if path.is_dir() else [path] for path in self.scan.members or self.scan.paths)
         return [path for paths in found for path in paths if not path.is_dir()]
 
 
@@ -113,6 +115,8 @@ def find_sources(
                     "it holds no scans", "give a volume file, a DICOM folder or a folder of either", file=path
                 )
             found = list(_of_channels(scans, channel_names, failures) if channel_names else _of_channel(scans, channel))
+            rows = _rows(table, [case for case, _ in found])
+            found = [each for case, scan in found for each in _by_study(case, scan, path, series, rows.get(case, {}))]
             rows = _rows(table, [case for case, _ in found])
             sources += [Source(case, scan.choosing(series, spacing, rows.get(case, {}))) for case, scan in found]
         except (AnatomarkError, OSError) as error:
@@ -155,6 +159,20 @@ def _rows(table: Path | None, cases: list[str]) -> layouts.Covariates:
         return layouts.read_case_table(table, cases, Problems())[1] if table else {}
     except AnatomarkError:  # a table of the user's own, which `check` would speak of
         return {}
+
+
+def _by_study(
+    case: str, scan: ScanFiles, given: Path, series: str | None, row: Mapping[str, str]
+) -> list[tuple[str, ScanFiles]]:
+    """The case itself, unless it is a folder of several patients or examinations."""
+    studies = {}
+    with suppress(AnatomarkError, OSError):  # it is reported when it is read, and must not stop the others
+        if len(scan.paths) == 1 and scan.path.is_dir() and images.is_dicom_scan(scan.path):
+            from anatomark.io.dicom.studies import split_studies
+
+            studies = split_studies(scan.path, scan.choosing(series, None, row).series)
+    names = ("_".join((*path.parent.relative_to(given).parts, images.case_name(path))) for path in studies)
+    return list(zip(names, (replace(scan, members=files) for files in studies.values()), strict=True)) or [(case, scan)]
 
 
 def _of_channels(

@@ -11,6 +11,7 @@ from anatomark.io.dicom.frames import items, read_header, text
 from anatomark.io.scan_grids import SeriesGrid
 from anatomark.runtime.errors import AnatomarkError
 
+ANNOTATIONS = ("SEG", "RTSTRUCT")
 _RT_SERIES = ("ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence")
 
 
@@ -52,4 +53,4 @@ def modality(path: Path) -> str:
 def read_annotation(path: Path) -> Annotation | None:
     """None for any other kind of DICOM file."""
     with reading(path):
-        return Annotation.of(path, read_header(path)) if modality(path) in ("SEG", "RTSTRUCT") else None
+        return Annotation.of(path, read_header(path)) if modality(path) in ANNOTATIONS else None

@@ -48,12 +48,12 @@ def count_channels(path: Path) -> int:
     return 1
 
 
-def read_grid(path: Path, series: str | int | None) -> Grid:
-    return choose(find_series(path), series).grid
+def read_grid(path: Path, series: str | int | None, among: Sequence[Path] = ()) -> Grid:
+    return choose(find_series(path, among), series).grid
 
 
-def read_volume(path: Path, series: str | int | None) -> Volume:
-    found = choose(find_series(path), series)
+def read_volume(path: Path, series: str | int | None, among: Sequence[Path] = ()) -> Volume:
+    found = choose(find_series(path, among), series)
     grid = found.grid
     return Volume(stacking.read_voxels(found.frames, grid), grid, found)
 
@@ -65,7 +65,7 @@ def scans_among(files: list[Path]) -> list[Path] | None:
         try:
             with reading(file):
                 header = read_header(file)
-                if not _is_scan(header):
+                if not is_scan(header):
                     _check_whole(file, header)
                     continue
                 series = text(header, "SeriesInstanceUID") or str(file)
@@ -78,10 +78,10 @@ def scans_among(files: list[Path]) -> list[Path] | None:
     return scans
 
 
-def find_series(path: Path) -> list[Series]:
-    """Every stack of slices in a file or a folder, or else in the folders below it."""
+def find_series(path: Path, among: Sequence[Path] = ()) -> list[Series]:
+    """Every stack of slices in a file or a folder, or else in the folders below it; or just `among` those files."""
     for nested in (False, True):
-        if found := _stacks_in(folders.dicom_files(path, nested=nested) if path.is_dir() else [path]):
+        if found := _stacks_in(among or (folders.dicom_files(path, nested=nested) if path.is_dir() else [path])):
             return found
     cause = "holds no stack of DICOM slices with positions" if path.is_dir() else "is one slice, or no scan at all"
     raise AnatomarkError(f"it {cause}", "give the folder that holds the whole series")
@@ -129,7 +129,7 @@ def _read_file(path: Path, stamp: object) -> _File | None:
     header = read_header(path)
     if "MOSAIC" in text(header, "ImageType"):
         raise AnatomarkError("it is a Siemens mosaic", "convert the series to NIfTI, as with dcm2niix")
-    frames = read_frames(path, header) if _is_scan(header) else []
+    frames = read_frames(path, header) if is_scan(header) else []
     if not frames:
         _check_whole(path, header)
         return None
@@ -142,7 +142,7 @@ def _read_file(path: Path, stamp: object) -> _File | None:
     )
 
 
-def _is_scan(header: pydicom.Dataset) -> bool:
+def is_scan(header: pydicom.Dataset) -> bool:
     is_grey = "Rows" in header and number(header, "SamplesPerPixel") == 1
     return is_grey and text(header, "Modality") not in ("SEG", "RTDOSE", "RTIMAGE")
 
