@@ -311,3 +311,15 @@ def test_labels_with_swapped_axes_in_every_case(tmp_path, shape, severity, words
     assert [(problem.severity, words in problem.message) for problem in check_dataset(tmp_path)] == [
         (severity, True)
     ] * 3
+
+
+def test_a_case_table_and_a_description_as_people_and_programs_save_them(tmp_path):
+    root = write_dataset(tmp_path, 4)
+    rows = ["case0,M\u00fcller A,3.0,NA", "case1,mu\u0308ller\u00a0a,NA,", "case2,NA,,", "case3,NA,3.1,0.5"]
+    (root / "cases.csv").write_text("\n".join(["case,group,series,spacing", *rows]), encoding="utf-8")
+    (root / "dataset.json").write_text('{"Labels": {"a": 1, "b": 2}, "channel names": " CT ", "aliases": null}')
+    dataset = open_dataset(root)
+    assert [case.group for case in dataset.cases] == ["M\u00fcller A", "M\u00fcller A", "case2", "case3"]
+    assert [case.scan.series for case in dataset.cases] == ["3", None, None, "3.1"]
+    assert [case.scan.spacing for case in dataset.cases] == [None, None, None, "0.5"]
+    assert (dataset.structures, dataset.modality) == ({1: "a", 2: "b"}, "ct")

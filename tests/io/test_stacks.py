@@ -41,6 +41,7 @@ def test_a_folder_needs_its_spacing(tmp_path):
             "m7_rec.log",
             "[Acquisition]\r\nImage Pixel Size (um)=9\r\nResult Image Width (pixels)=10\r\nPixel Size (um)=18.5\r\n",
         ),
+        ("m7_rec.log", "Result Image Width (pixels)=10\r\nPixel Size (um)=18,5\r\n"),
         ("scan.pcr", "[VolumeData]\nVolume_SizeX=10\nVoxelSizeRec=0.0185\n"),
         ("scan.xtekct", "[XTekCT]\nVoxelsX=10\nVoxelSizeX=0.0185\nVoxelSizeY=0.0185\nVoxelSizeZ=0.0185\n"),
     ],

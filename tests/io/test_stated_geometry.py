@@ -12,6 +12,7 @@ from anatomark.geometry import LabelMap, Volume
 from anatomark.io import images
 from anatomark.io.blame import reading
 from anatomark.io.labels import read_labels, write_labels
+from anatomark.runtime.errors import AnatomarkError
 
 GRID = random_grid(4, (4, 5, 6))
 ARRAY = np.arange(120, dtype=np.int16).reshape(GRID.shape)
@@ -85,6 +86,32 @@ def test_minc_1_and_2(name):
 def test_geometry_is_never_guessed(tmp_path, header):
     message = refusal(images.read_volume, written(tmp_path, header))
     assert "geometry is missing" in message or "left and right are unknown" in message
+
+
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [
+        (META + "elementspacing = 2 2 3\n", "does not take its elementspacing"),
+        (META + "ElementSpacing = 2 2 3\nOffset = 10,5 20,5 30,5\n", "does not take its offset"),
+        (META + "ElementSpacing = 2 2 3\nElementDataFile = lost.raw\n", "lost.raw: no such file"),
+        (META.replace("2 2 2", "2 2 1") + "ElementSpacing = 2 2 3\n", "4 bytes of voxels, but 8"),
+        (f"{CUBE}space: RAS\n{STEPS}".replace("2 2 2", "2 1 2"), "4 bytes of voxels, but 8"),
+        (f"{CUBE}space: RAS\n{STEPS}".replace("uchar", "uchar "), "header is damaged"),
+    ],
+)
+def test_typed_headers_that_itk_would_misread(tmp_path, header, words):
+    path = written(tmp_path, header)
+    if "lost.raw" in header:
+        path.write_text(header)
+    with pytest.raises(AnatomarkError, match=words):
+        images.read_volume(path)
+
+
+def test_headers_as_their_formats_allow_them(tmp_path):
+    nrrd = f'{CUBE}space: LPS\n{STEPS}space units: "um" "um" "um"\n'.replace("space u", "spaceu").replace("e d", "ed")
+    meta = META + "ElementSpacing = 20 -20 30\nElementSize = 9 9 9\nDistanceUnits = um\nRotation = 0 1 0 1 0 0 0 0 1\n"
+    for header in (nrrd, meta, meta.replace("\n", " \r\n")):
+        np.testing.assert_allclose(images.read_volume(written(tmp_path, header)).grid.spacing, [0.02, 0.02, 0.03])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from anatomark.io import folders, images
 from anatomark.io.blame import reading
 from anatomark.io.description import read_description
 from anatomark.io.problems import listed
-from anatomark.io.tables import column_key
+from anatomark.io.tables import column_key, is_blank, plain_whole
 from anatomark.runtime.errors import AnatomarkError
 
 
@@ -60,8 +60,8 @@ class ScanFiles:
 
     def choosing(self, series: str | int | None, spacing: images.Spacing, row: Mapping[str, str]) -> "ScanFiles":
         """With the choices of the case's `row` of cases.csv, or else those given."""
-        cells = {column_key(title): cell for title, cell in row.items() if cell}
-        series = cells.get("series", series)
+        cells = {column_key(title): cell for title, cell in row.items() if not is_blank(cell)}
+        series = plain_whole(cells["series"]) if "series" in cells else series
         return replace(self, series=None if series is None else str(series), spacing=cells.get("spacing", spacing))
 
     def _of_members(self, reader: str) -> Any:

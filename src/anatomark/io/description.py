@@ -10,7 +10,7 @@ from typing import Any
 from anatomark.geometry.intensity import Modality
 from anatomark.io.blame import reading
 from anatomark.io.label_scheme import LabelScheme, chosen
-from anatomark.io.tables import parse_json, read_text
+from anatomark.io.tables import column_key, parse_json, read_text
 from anatomark.runtime.errors import AnatomarkError
 
 _MR = re.compile(r"(?<![a-z])(mri?|mra|t1|t2|flair|adc|dwi|bssfp|lge)", re.IGNORECASE)
@@ -41,19 +41,22 @@ def read_description(path: Path) -> Description:
         document = parse_json(read_text(path))
         if not isinstance(document, dict):
             raise AnatomarkError("it is not a JSON object", 'write it like {"labels": {"liver": 1}}')
+        document = {column_key(key): value for key, value in document.items() if value is not None}
         channels = document.get("channel_names", document.get("modality", {}))
         if not isinstance(channels, dict):
-            channels = dict(enumerate(channels if isinstance(channels, list) else [channels]))
+            channels = dict(enumerate(_as_list(channels)))
         parts = _parts(document.get("labels", {}))
         ignored = parts.pop("ignore", (None,))[0]
         structures = _structures(parts, document.get("regions_class_order"))
         regions = {value: parts[name] for value, name in structures.items() if parts[name] != (value,)}
         return Description(
             structures,
-            dict(sorted((int(number), str(name)) for number, name in channels.items() if str(number).isdecimal())),
+            dict(
+                sorted((int(number), str(name).strip()) for number, name in channels.items() if str(number).isdecimal())
+            ),
             LabelScheme(regions, ignored, _aliases(document.get("aliases", {}), structures)),
             _files(document.get("dataset")),
-            tuple(map(str, points)) if isinstance(points := document.get("landmarks"), list) else None,
+            tuple(map(str, _as_list(points))) if isinstance(points := document.get("landmarks"), list | str) else None,
         )
 
 
@@ -70,7 +73,7 @@ def _parts(labels: Any) -> dict[str, tuple[int, ...]]:
     for name, values in labels.items():
         if name.isdecimal() and isinstance(values, str) and not values.isdecimal():
             name, values = values, name
-        texts = [str(value).removesuffix(".0") for value in (values if isinstance(values, list) else [values])]
+        texts = [str(value).removesuffix(".0") for value in _as_list(values)]
         if not all(text.isdecimal() and len(text) < 10 for text in texts):
             raise AnatomarkError(f"the label {name!r} has no whole number for its value", f"{_LABELS_MEND}")
         if name in parts:
@@ -95,6 +98,10 @@ def _structures(parts: Mapping[str, tuple[int, ...]], order: Any) -> dict[int, s
     return dict(sorted(structures.items()))
 
 
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _files(cases: Any) -> dict[str, tuple[list[str], str]]:
     if not isinstance(cases, dict):
         return {}
@@ -108,7 +115,7 @@ def _aliases(aliases: Any, structures: Mapping[int, str]) -> dict[int, tuple[str
     if not isinstance(aliases, dict):
         raise AnatomarkError("its aliases are not a JSON object", 'write them like {"liver": ["Leber", "liver_*"]}')
     return {
-        value: tuple(map(str, others if isinstance(others, list) else [others]))
+        value: tuple(map(str, _as_list(others)))
         for name, others in aliases.items()
         for value in chosen(structures, [name])
     }

@@ -1,8 +1,6 @@
 """NRRD and MetaImage files, and images in memory, through SimpleITK."""
 
 import math
-import os
-import re
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +11,11 @@ import SimpleITK as sitk
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import limits, voxels
-from anatomark.io.itk_headers import is_nrrd, to_lps_mm
+from anatomark.io.itk_headers import Header, is_nrrd
+from anatomark.runtime.errors import AnatomarkError
 
 _BEST_COMPRESSION = 1032  # of gzip
+_PADDING = 4096  # bytes that may follow the voxels
 
 
 class _Buffer:
@@ -31,7 +31,14 @@ def read_header(path: Path) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if is_nrrd(path) else "MetaImageIO")
     reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    if (data := Header(path).data) is not None:
+        data.stat()  # ITK would not say which file is missing
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        detail = f" ({str(error).strip().splitlines()[-1].split(': ', 1)[-1][:200]})" if is_nrrd(path) else ""
+        mend = "export it again; if it was typed, end every line with a line break and no space"
+        raise AnatomarkError(f"its header is damaged or cut short{detail}", mend) from error
     limits.check_voxels((*reader.GetSize(), reader.GetNumberOfComponents()))
     return reader
 
@@ -41,19 +48,21 @@ def count_channels(path: Path) -> int:
 
 
 def read_grid(path: Path, channel: int | None = None) -> Grid:
-    header = read_header(path)
-    return voxels.scaled(_grid(header, voxels.spatial_shape(_shape(header), channel)), to_lps_mm(path))
+    header, text = read_header(path), Header(path)
+    text.check_taken(header.GetSpacing(), header.GetOrigin(), header.GetDirection())
+    return voxels.scaled(_grid(header, voxels.spatial_shape(_shape(header), channel)), text.to_lps_mm())
 
 
 def read_layers(path: Path) -> list[Volume]:
     """One volume for each frame, or each value that a voxel holds."""
-    grid, header = read_grid(path, 0), read_header(path)
-    claimed = math.prod(_shape(header))
-    if path.suffix.lower() in (".nrrd", ".mha") and claimed > _BEST_COMPRESSION * path.stat().st_size:
-        raise EOFError("fewer voxels than its header claims")  # ITK would fill the memory before it found out
-    if not is_nrrd(path):
-        _check_compressed_metaimage(path, claimed)
-    volume, unit = _with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:]), to_lps_mm(path)[2]
+    grid, header, text = read_grid(path, 0), read_header(path), Header(path)
+    if text.data:
+        width = sitk.Image([1, 1], header.GetPixelID()).GetSizeOfPixelComponent()
+        _check_stored(text, text.data, text.size if text.data == path else 0, math.prod(_shape(header)), width)
+    volume, unit = (
+        _with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:]),
+        text.to_lps_mm()[2],
+    )
     return channels_of(volume if unit == 1 else replace(volume, source=voxels.ForeignUnit(unit)))
 
 
@@ -115,18 +124,24 @@ def _grid(image: sitk.Image | sitk.ImageFileReader, shape: tuple[int, ...]) -> G
     return Grid.from_axes(shape, axes[:3, :3], np.array(image.GetOrigin()[:3]))
 
 
-def _check_compressed_metaimage(path: Path, count: int) -> None:
-    """Where inflating fails, ITK hands back whatever was in memory. So the stream is tried here first."""
-    with path.open("rb") as file:
-        start = file.read(2**20)
-    last = re.search(rb"^ElementDataFile *= *(.*?)\s*?\n", start, re.MULTILINE)
-    if not last or not re.search(rb"^CompressedData *= *[Tt1]", start[: last.start()], re.MULTILINE):
-        return
-    is_local = last[1].upper() == b"LOCAL"
-    inflater, size = zlib.decompressobj(zlib.MAX_WBITS | 32), 0
-    with (path if is_local else path.parent / os.fsdecode(last[1])).open("rb") as file:
-        file.seek(last.end() if is_local else 0)
-        while not inflater.eof and size <= 8 * count and (chunk := file.read(2**15)):
-            size += len(inflater.decompress(chunk))
-    if not inflater.eof or not size or size % count:
-        raise EOFError("its compressed voxels do not fit its header")
+def _check_stored(text: Header, path: Path, start: int, count: int, width: int) -> None:
+    """That `path` holds `count` numbers of `width` bytes from `start` on.
+
+    ITK fills the memory before it finds too few, takes the first of too many, and where inflating fails hands back
+    whatever was in memory.
+    """
+    size, claimed = path.stat().st_size - start, count * width
+    if text.is_compressed_metaimage:
+        inflater, size = zlib.decompressobj(zlib.MAX_WBITS | 32), 0
+        with path.open("rb") as file:
+            file.seek(start)
+            while not inflater.eof and size <= claimed and (chunk := file.read(2**15)):
+                size += len(inflater.decompress(chunk))
+        if not inflater.eof or size != claimed:
+            raise EOFError("its compressed voxels do not fit its header")
+    elif size * (1 if text.is_bare else _BEST_COMPRESSION * width) < claimed:
+        raise EOFError("fewer voxels than its header claims")
+    elif text.is_bare and size > claimed + min(_PADDING, max(claimed // 8, 2)):
+        raise AnatomarkError(
+            f"its header describes {claimed:,} bytes of voxels, but {size:,} are stored", "correct its sizes or type"
+        )

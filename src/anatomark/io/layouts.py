@@ -13,7 +13,7 @@ from anatomark.io.channels import ScanFiles, gather, group_channels
 from anatomark.io.description import Description
 from anatomark.io.folders import part as part
 from anatomark.io.problems import Problems, listed
-from anatomark.io.tables import column_key, parse_table, read_text
+from anatomark.io.tables import column_key, is_blank, parse_table, plain_whole, read_text
 from anatomark.runtime.errors import AnatomarkError
 
 Covariates = dict[str, dict[str, str]]  # by case, then by column
@@ -127,11 +127,14 @@ def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> t
     spellings = {_folded(unquote(case)): case for case in cases} | {case: case for case in cases}
     groups: dict[str, str] = {}
     covariates: Covariates = {}
-    strangers = []
-    for line, row in table.rows:
-        name, group = row[own], "" if subject is None else row[subject]
+    strangers, spelt = [], dict[str, str]()
+    for line, stored in table.rows:
+        name, row = stored[own], [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in stored]
+        # One person under two spellings would be in two folds.
+        group = "" if subject is None or is_blank(row[subject]) else plain_whole(row[subject])
+        group = spelt.setdefault(group.casefold(), group)
         bare = images.case_name(name) if name and "/" not in name and "\0" not in name else name
-        keys = (name, bare, _folded(bare), _folded(_ANNOTATION_SUFFIX.sub("", name)))
+        keys = (name, bare, _folded(bare), _folded(_ANNOTATION_SUFFIX.sub("", name)), plain_whole(name))
         case = next((spellings[key] for key in keys if key in spellings), None)
         cells = {title: row[n] for n, title in enumerate(table.header) if title and n != own}
         if case is None:

@@ -23,10 +23,14 @@ Spacing = float | str | Sequence[float] | None
 def parse_spacing(spacing: float | str | Sequence[float]) -> tuple[float, ...]:
     """Three lengths in mm, from one or three.
 
-    >>> parse_spacing("0.02"), parse_spacing("1, 1, 2.5")
-    ((0.02, 0.02, 0.02), (1.0, 1.0, 2.5))
+    >>> parse_spacing("0,02"), parse_spacing("1, 1, 2.5"), parse_spacing("1 x 1 x 2,5 mm")
+    ((0.02, 0.02, 0.02), (1.0, 1.0, 2.5), (1.0, 1.0, 2.5))
     """
-    parts: Any = spacing.split(",") if isinstance(spacing, str) else spacing
+    parts: Any = spacing
+    if isinstance(spacing, str):  # a comma marks decimals after a lone zero, or where something else parts the lengths
+        parts = re.split(r"\s*(?:[x;\u00d7]|,?\s)\s*", spacing.strip().removesuffix("mm").strip())
+        is_list = len(parts) == 1 and not re.fullmatch(r"0,\d+", parts[0])
+        parts = parts[0].split(",") if is_list else [part.replace(",", ".") for part in parts]
     try:
         lengths = tuple(map(float, parts if hasattr(parts, "__len__") else [parts]))
     except ValueError:
@@ -62,7 +66,8 @@ def from_log(first: Path, shape: Sequence[int], step: int) -> tuple[float, ...] 
     found = set()
     for path in named or (logs if alone else []):
         limits.check_file_size(path, limits.MAX_HEADER_BYTES)
-        fields = dict(re.findall(r"^\s*([^=\n]+?)\s*=\s*([\d.eE+-]+)\s*$", path.read_text("latin-1"), re.MULTILINE))
+        text = path.read_text("latin-1").replace(",", ".")  # scanners write decimals as their Windows is set to
+        fields = dict(re.findall(r"^\s*([^=\n]+?)\s*=\s*([\d.eE+-]+)\s*$", text, re.MULTILINE))
         keys, width, unit = _LOGS[path.suffix.lower()]
         if all(key in fields for key in keys) and float(fields.get(width, shape[0])) == shape[0]:
             x, y, z = (float(fields[key]) * unit for key in keys)

@@ -49,7 +49,9 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise AnatomarkError(f"it is not valid JSON ({error})", "save it again from its source") from None
+        raise AnatomarkError(
+            f"it is not valid JSON ({error})", "correct it there, or save it again from its source"
+        ) from None
 
 
 def as_text(text: str) -> str:
@@ -186,6 +188,11 @@ def _is_comment(cells: list[str]) -> bool:
 def is_blank(cell: str) -> bool:
     """Whether a cell is empty, or says in one of the usual ways that it has no value."""
     return cell.casefold() in _NO_VALUE
+
+
+def plain_whole(cell: str) -> str:
+    """3 for 3.0, which is how pandas writes whole numbers in a column with gaps."""
+    return re.sub(r"^(\d+)[.,]0\Z", r"\1", cell)
 
 
 def is_number(cell: str) -> bool:
