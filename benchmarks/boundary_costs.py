@@ -1,83 +1,41 @@
 """The experiment of the joint dictionary paper, cross-validated, and the Dice of the whole fit with each cost.
 
     python benchmarks/boundary_costs.py DATA... [--folds 1] [--cases 9] [--plot curves.svg]
-    python benchmarks/boundary_costs.py DATA... --ablations
+    python benchmarks/boundary_costs.py DATA --test TEST
 
 The local search starts from the mean shape at the true pose and moves each vertex to its cheapest position. The whole
 fit starts from a disturbed pose, the same for every cost. A cohort's structures are pooled.
+With --test, each cost instead learns from all of DATA, and fits TEST's scans from where their anchors are detected.
 """
 
 import argparse
 import time
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
+from anatomark.geometry import Scan, overlap
 from anatomark.geometry.cloud import signed_distances
-from anatomark.geometry.mesh import unit
-from anatomark.geometry.raster import rasterise
+from anatomark.geometry.raster import paint, rasterise
 from anatomark.geometry.transforms import Similarity, random_rotations
 from anatomark.io.dataset import open_dataset
 from anatomark.preparation import prepare
 from anatomark.runtime.workers import Workers
-from anatomark.shapes import dictionary_cost, regional_cost
 from anatomark.shapes.dictionary_cost import train_jdl
 from anatomark.shapes.fitting import fit_shape
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.profile_cost import train_pca
 from anatomark.shapes.regional_cost import train_dictionary
 from anatomark.shapes.search_line import PUBLISHED_POSITIONS, line_offsets, line_points
+from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 FOLDS = 3
 SCORED_VERTICES = 1500
+LANDMARK_EFFORT = 0.3
 TRAINERS = {"pca": train_pca, "jdl": train_jdl, "dictionary": train_dictionary}
 PUBLISHED = {"jdl": (99, 90), "pca": (80, 37)}
-
-
-def raw_box(boxes):
-    """Keeps where the edge is. A code may negate its atoms, so which side is bright is still lost."""
-    values = boxes.reshape(len(boxes), -1)
-    return unit(values - values.mean(axis=1, keepdims=True))
-
-
-def signed_box(boxes):
-    """A constant beside the box makes its negative a different signal."""
-    values = raw_box(boxes)
-    return unit(np.c_[values, values.any(axis=1)])
-
-
-def toned_box(boxes):
-    return regional_cost.as_signals(boxes.reshape(len(boxes), -1), regional_cost.RegionalSettings())
-
-
-def regional(**settings):
-    return partial(train_dictionary, settings=regional_cost.RegionalSettings(**settings))
-
-
-def wide_jdl(examples, context):
-    return train_jdl(examples, replace(context, voxel=2 * context.voxel))
-
-
-# Each is a trainer, and the names to replace in a module while it trains and searches.
-ABLATIONS = {
-    "pca": (train_pca, None, {}),
-    "jdl": (train_jdl, None, {}),
-    "jdl, weight 0": (partial(train_jdl, weight=0), None, {}),
-    "jdl, box twice as wide": (wide_jdl, None, {}),
-    "jdl on raw boxes": (train_jdl, dictionary_cost, {"describe": raw_box}),
-    "... with polarity": (train_jdl, dictionary_cost, {"describe": signed_box}),
-    "... with brightness and contrast": (train_jdl, dictionary_cost, {"describe": toned_box}),
-    "dictionary": (train_dictionary, None, {}),
-    "... one scale": (regional(box_lengths=(9,), box_widths=(1.5,), box_steps=(1,)), None, {}),
-    "... one region": (train_dictionary, regional_cost, {"_REGIONS": 1, "_ATOMS": 256}),
-    "... sparsity 4": (regional(sparsity=4), None, {}),
-    "... no inside and outside term": (regional(side_weight=0), None, {}),
-    "... no neighbours": (regional(agreement_passes=0), None, {}),
-}
 
 
 def folds(training_set, count, most_cases):
@@ -114,8 +72,8 @@ def dice(mesh, example, region):
     return 2 * (rasterise(mesh, mask.grid) & mask.array).sum() / (drawn + mask.array.sum())
 
 
-def measure(training_set, methods, fold_count, whole_fit, most_cases=None):
-    """For each method, lists of its errors, Dice scores and CPU times."""
+def measure(training_set, names, fold_count, most_cases):
+    """For each cost, lists of its errors, Dice scores and CPU times."""
     rows, context = defaultdict(lambda: defaultdict(list)), training_set.context
     rng, published = np.random.default_rng(0), line_offsets(context, PUBLISHED_POSITIONS, None)
     for training, tests in folds(training_set, fold_count, most_cases):
@@ -125,21 +83,40 @@ def measure(training_set, methods, fold_count, whole_fit, most_cases=None):
             record_errors(rows["no move"], example, posed.vertices[:, None])
             record_errors(rows["best position"], example, line_points(posed, published))
             rows["no move"]["dice"].append(dice(rough, example, region))
-        for name, (train, module, changes) in methods.items():
-            row = rows[name]
-            with patch.dict(vars(module) if module else {}, changes):
+        for name in names:
+            row, start = rows[name], time.process_time()
+            costs = TRAINERS[name](training, context)
+            row["train"].append(time.process_time() - start)
+            for example, region, posed, rough in cases:
+                moves = costs[-1].search(example.scan, posed, example.rotation).cheapest()
+                record_errors(row, example, (posed.vertices + moves[:, None] * posed.normals)[:, None])
                 start = time.process_time()
-                costs = train(training, context)
-                row["train"].append(time.process_time() - start)
-                for example, region, posed, rough in cases:
-                    moves = costs[-1].search(example.scan, posed, example.rotation).cheapest()
-                    record_errors(row, example, (posed.vertices + moves[:, None] * posed.normals)[:, None])
-                    if whole_fit:
-                        start = time.process_time()
-                        fitted = fit_shape(example.scan, rough, example.rotation, model, costs)
-                        row["fit"].append(time.process_time() - start)
-                        row["dice"].append(dice(fitted, example, region))
+                fitted = fit_shape(example.scan, rough, example.rotation, model, costs)
+                row["fit"].append(time.process_time() - start)
+                row["dice"].append(dice(fitted, example, region))
     return {name: {key: np.array(values) for key, values in row.items()} for name, row in rows.items()}
+
+
+def print_test_dice(training_set, names, dataset):
+    """The landmarks are trained once, and briefly, so that all costs have the same starts."""
+    context, shapes = training_set.context, learn_shapes(training_set)
+    brief = replace(training_set, context=replace(context, effort=LANDMARK_EFFORT))
+    pipeline = train_pipeline(brief, shapes, len(dataset.landmark_names), Methods(None, train_pca, None), None)
+    scans = [Scan.from_channels(case.read_image(), training_set.intensities, context.voxel) for case in dataset.cases]
+    starts = [pipeline.start(scan, pipeline.landmarks.place(scan)) for scan in scans]
+    truths = [case.read_labels() for case in dataset.cases]
+    for name in ("no move", *names):
+        surfaces = training_set.surfaces if name in TRAINERS else {}
+        costs = {label: TRAINERS[name](examples, context) for label, examples in surfaces.items()}
+        scores = []
+        for scan, start, truth in zip(scans, starts, truths, strict=True):
+            meshes = {
+                label: fit_shape(scan, mesh, start.rotation, shapes[label], costs[label]) if costs else mesh
+                for label, mesh in start.meshes.items()
+            }
+            painted = paint(meshes, truth.grid, training_set.annotations.touching)
+            scores += [overlap.dice(painted == label, truth.mask(label)) for label in shapes]
+        print(f"| {name} | Dice {np.mean(scores):.3f} | each {np.round(scores, 2)} |", flush=True)
 
 
 def print_table(cohort, rows):
@@ -184,19 +161,17 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--plot", type=Path, help="where to draw the cumulative error curves")
-    output.add_argument("--ablations", action="store_true", help="local searches with parts changed, on one fold")
+    output.add_argument("--test", type=Path, help="a folder of further scans with labels")
     arguments = parser.parse_args()
-    if arguments.ablations:
-        run = partial(measure, methods=ABLATIONS, fold_count=1, whole_fit=False)
-    else:
-        methods = {name: (TRAINERS[name], None, {}) for name in arguments.costs}
-        run = partial(measure, methods=methods, fold_count=arguments.folds, whole_fit=True)
+    if arguments.test:
+        training_set = prepare(open_dataset(arguments.data[0]), workers=Workers(arguments.jobs))
+        print_test_dice(training_set, arguments.costs, open_dataset(arguments.test))
+        return
     results = {}
     for folder in arguments.data:
         cohort = folder.parent.name if folder.name == "train" else folder.name
-        results[cohort] = run(
-            prepare(open_dataset(folder), workers=Workers(arguments.jobs)), most_cases=arguments.cases
-        )
+        training_set = prepare(open_dataset(folder), workers=Workers(arguments.jobs))
+        results[cohort] = measure(training_set, arguments.costs, arguments.folds, arguments.cases)
         print_table(cohort, results[cohort])
     if arguments.plot:
         plot(results, arguments.plot)

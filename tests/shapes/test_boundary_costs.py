@@ -132,6 +132,15 @@ def test_jdl_defaults_are_the_published_settings():
     np.testing.assert_allclose(cost.offsets, np.linspace(-7.5, 7.5, 15))
 
 
+def test_a_jdl_box_has_the_volume_of_as_many_voxels_of_thick_slices():
+    thick = Volume(
+        np.random.default_rng(0).random((40, 40, 5)), Grid.from_axes((40, 40, 5), np.diag([1, 1, 8]), -np.full(3, 18))
+    )
+    example = dataclasses.replace(ellipsoid(0), scan=Scan.from_volume(thick))
+    assert TRAINERS["jdl"]([example], context())[0].step == pytest.approx(2)
+    assert trained("jdl")[0].step == pytest.approx(1)
+
+
 def test_jdl_cost_is_the_weighted_sum_of_residuals_at_any_settings():
     example = ellipsoid(0)
     (cost,) = train_jdl([example], context(), box=7, atoms=30, sparsity=2, weight=0.2, positions=5, reach=3)

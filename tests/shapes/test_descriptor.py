@@ -19,20 +19,23 @@ def junctions(rotations):
     return (np.tanh(depths / 1.5) @ [1, 0.6, 0.3]).reshape(-1, 5, 5, 5)
 
 
-def reference(box):
+def reference(box, projected):
     """The same steps in plain NumPy."""
     cells = np.lib.stride_tricks.sliding_window_view(box, (2, 2, 2)).reshape(-1, 8)
     gradients = cells @ box_pattern(2, 2, 2) * np.exp(-(box_pattern(4, 4, 4) ** 2).sum(axis=1) / 4)[:, None]
 
-    def peak(vectors):
+    def peak(vectors, directions):
+        """Where the histogram of `vectors` is highest, among `directions` and near them."""
+
         def votes(direction):
-            return np.maximum(unit(vectors) @ direction, 0) ** 8
+            return np.maximum(unit(vectors) @ direction, 0) ** 8 * np.linalg.norm(vectors, axis=1)
 
-        best = max(unit(vectors), key=lambda direction: votes(direction) @ np.linalg.norm(vectors, axis=1))
-        return unit(votes(unit(votes(best) @ vectors)) @ vectors)
+        best = max(directions, key=lambda direction: votes(direction).sum())
+        return unit(votes(unit(votes(best) @ directions)) @ directions)
 
-    first = peak(gradients)
-    second = peak(gradients - np.outer(gradients @ first, first))
+    first = peak(gradients, unit(gradients))
+    across = gradients - np.outer(gradients @ first, first)
+    second = peak(across if projected else gradients, unit(across))
     x, y, z = (unit(gradients) @ np.c_[first, second, np.cross(first, second)]).T
     rows = np.abs(np.clip(6 * z + 5.5, 0, 11)[:, None] - np.arange(12))
     columns = np.abs((6 * np.arctan2(y, x)[:, None] / np.pi - np.arange(12)) % 12 - 6)
@@ -40,9 +43,11 @@ def reference(box):
     return unit(np.einsum("n,nr,nc->rc", np.linalg.norm(gradients, axis=1), *shares).ravel())
 
 
-def test_matches_a_plain_reference():
+@pytest.mark.parametrize("projected", [False, True])
+def test_matches_a_plain_reference(projected):
     boxes = np.random.default_rng(0).random((20, 5, 5, 5))
-    np.testing.assert_allclose(describe(boxes), [reference(box) for box in boxes], atol=3e-3)
+    wanted = [reference(box, projected) for box in boxes]
+    np.testing.assert_allclose(describe(boxes, projected=projected), wanted, atol=3e-3)
 
 
 def test_holds_under_random_rotations():
@@ -50,7 +55,7 @@ def test_holds_under_random_rotations():
     one, other = (describe(junctions(random_rotations(rng, 500))) for _ in range(2))
     turned, unrelated = np.linalg.norm(one - other, axis=1), np.linalg.norm(one - np.roll(other, 1, axis=0), axis=1)
     assert np.median(turned) < 0.04
-    assert np.percentile(turned, 95) < 0.15
+    assert np.percentile(turned, 95) < 0.16
     assert np.median(unrelated) > 0.2
 
 

@@ -9,7 +9,7 @@ from shapes.phantoms import sphere
 from anatomark.geometry.transforms import Similarity, random_rotations
 from anatomark.shapes.cost import Profiles
 from anatomark.shapes.model import ShapeModel
-from anatomark.shapes.summed_cost import PosedShape, SummedFit, descend, summed_cost
+from anatomark.shapes.summed_cost import PosedShape, SummedFit, descend, summed_cost, without_pressure
 
 BALL = sphere(1.0, subdivisions=2)
 OFFSETS = np.linspace(-6, 6, 25)
@@ -94,3 +94,21 @@ def test_a_cost_that_only_falls_neither_collapses_nor_bursts_the_shape(shape, sl
     start, profiles = shape.model.mean_at(shape.mesh), Profiles(OFFSETS, np.tile(slope * OFFSETS, (162, 1)))
     fitted = replace(SummedFit(), growth=1.2).run(lambda mesh, reach: profiles, start, shape.model)
     assert fitted.volume / start.volume == pytest.approx(growth, rel=0.04)
+
+
+def test_levelling_finds_a_surface_whose_outside_is_cheaper_than_its_inside(shape):
+    truth = shape.model.mean_at(shape.mesh)
+    cost = towards(shape, np.ptp(shape.model.mean.vertices, axis=0) / 2)
+
+    def search(mesh, reach):
+        return Profiles(OFFSETS, np.minimum(searched(cost, mesh).costs, 4) - 3 * OFFSETS)
+
+    plain, levelled = (SummedFit(levelled=on).run(search, truth, shape.model).volume for on in (False, True))
+    assert plain > 1.15 * truth.volume
+    assert levelled == pytest.approx(truth.volume, rel=0.05)
+
+
+def test_levelling_keeps_what_differs_between_lines_and_leaves_flat_ones_flat():
+    costs = np.array([3 * OFFSETS + OFFSETS**2, OFFSETS, np.ones(25)])
+    np.testing.assert_allclose(without_pressure(costs), [OFFSETS + OFFSETS**2, -OFFSETS, np.ones(25)], atol=1e-9)
+    assert not without_pressure(np.zeros((2, 25))).any()

@@ -141,7 +141,7 @@ SCHEMA = {
         encoding=node("positional-encoding"),
         interior=node("structure-interior"),
     ),
-    "joint dictionary cost": Part("foreground background sparsity weight box step offsets", fit=None),
+    "joint dictionary cost": Part("foreground background sparsity weight box step offsets", fit=None, projected=True),
     "profile cost": Part("means modes variances noise step offsets", fit=None),
     "regional dictionary cost": Part(
         "regions guides dictionaries step offsets rounds", settings=node("regional-cost-settings")
@@ -171,7 +171,7 @@ SCHEMA = {
     "shape-model": Part("mean modes deviations"),
     "structure-interior": Part(depth=1.2, smoothing_parts=5, most_samples=1000),
     "structure-model": Part("shape anchors", usual_pose_weight=0.3, least_share_in_view=0.08),
-    "summed-fit": Part("bumps reaches blurs stride growth logarithmic"),
+    "summed-fit": Part("bumps reaches blurs stride growth logarithmic", levelled=False),
     "tip": Part("landmark label direction softness offset", lobe_width=15),
     # Labellers
     "blend-settings": Part(

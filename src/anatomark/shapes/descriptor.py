@@ -13,12 +13,13 @@ _TINY = np.float32(1e-30)
 _PEAK_REFINEMENTS = 2
 
 
-def describe(boxes: np.ndarray) -> np.ndarray:
+def describe(boxes: np.ndarray, *, projected: bool = False) -> np.ndarray:
     """(n, 144) unit-length histograms of the gradient directions in `boxes` (n, side, side, side); zero if flat.
 
     Directions are taken in the box's own frame: the first axis is the commonest direction, and the second is the
     commonest at right angles to it. Rows of the 12 x 12 are equal steps along the third axis and columns are equal
-    angles around it, so all bins have the same solid angle.
+    angles around it, so all bins have the same solid angle. With `projected`, the second axis is instead the commonest
+    direction of all gradients' parts across the first, as in the dictionaries of release 0.1.
 
     >>> ramp = np.indices((5, 5, 5))[0]
     >>> np.allclose(describe(ramp[None]), describe(ramp.T[None]))
@@ -31,12 +32,12 @@ def describe(boxes: np.ndarray) -> np.ndarray:
     # A round window keeps the corners, which a rotation moves out of the box, from counting much.
     window = np.exp(-4 * (box_pattern(cells, cells, cells) ** 2).sum(axis=1) / cells**2)
     histograms = np.zeros((len(boxes), BINS * BINS), np.float32)
-    _describe(boxes, (window / window.sum()).astype(np.float32), histograms)
+    _describe(boxes, (window / window.sum()).astype(np.float32), bool(projected), histograms)
     return histograms
 
 
 @kernel
-def _describe(boxes: np.ndarray, window: np.ndarray, histograms: np.ndarray) -> None:
+def _describe(boxes: np.ndarray, window: np.ndarray, projected: bool, histograms: np.ndarray) -> None:
     count = len(window)
     gradients, across = np.empty((3, count), np.float32), np.empty((3, count), np.float32)
     scratch = np.empty((4, count), np.float32)
@@ -49,6 +50,8 @@ def _describe(boxes: np.ndarray, window: np.ndarray, histograms: np.ndarray) -> 
             along = first[0] * gradients[0, m] + first[1] * gradients[1, m] + first[2] * gradients[2, m]
             for x in range(3):
                 across[x, m] = gradients[x, m] - along * first[x]
+        if not projected:
+            _weigh_by_nearness(across, gradients, scratch[0])
         _commonest_direction(across, scratch, second)
         _bin(gradients, first, second, scratch, histograms[n])
 
@@ -84,6 +87,23 @@ def _vote(cosine: np.float32) -> np.float32:
     bell *= bell
     bell *= bell
     return bell * bell
+
+
+@kernel
+def _weigh_by_nearness(across: np.ndarray, gradients: np.ndarray, weights: np.ndarray) -> None:
+    """Scale each gradient's part `across` the first axis, so that on that great circle it votes as the gradient does.
+
+    The bell is a power of the cosine, so it is the bell within the circle times the bell of the angle to the circle.
+    """
+    for m in range(len(weights)):
+        part = across[0, m] ** 2 + across[1, m] ** 2 + across[2, m] ** 2
+        whole = gradients[0, m] ** 2 + gradients[1, m] ** 2 + gradients[2, m] ** 2
+        cosine = np.sqrt(max(part / (whole + _TINY), _FLAT))
+        weights[m] = _vote(cosine) / cosine
+    scale = np.float32(1) / weights.max()  # or the squares would underflow at a clean edge
+    for x in range(3):
+        for m in range(len(weights)):
+            across[x, m] *= scale * weights[m]
 
 
 @kernel

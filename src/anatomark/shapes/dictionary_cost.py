@@ -28,18 +28,23 @@ _SIGNALS_PER_ATOM = 160
 _ITERATIONS = 60
 _LEAST_EFFORT = 0.1
 _BOXES_AT_ONCE = 4096
-# Any edge is cheap, whichever side is bright, so a free surface would swell onto the neighbours' edges.
+# In half boxes. The descriptor hardly sees where an edge lies, so a background box must be well clear of the surface.
+_BACKGROUND = (1.5, 5.0)
+# Any edge is cheap, and more lie outside a structure than in it, so the plain sum would swell the surface onto them.
 _FIT = SummedFit(
     bumps=(0, 0, 0, 0, 24, 24),
-    reaches=(0.2, 0.2, 0.15, 0.15, 0.15, 0.15),
-    blurs=(0.04, 0.04, 0.03, 0.03, 0.03, 0.02),
-    growth=1.03,
+    reaches=(0.35, 0.35, 0.25, 0.2, 0.15, 0.15),
+    blurs=(0.06, 0.04, 0.03, 0.02, 0.015, 0.01),
+    levelled=True,
 )
 
 
-def describe_boxes(scan: Scan, centres: np.ndarray, frames: np.ndarray, box: int, step: float) -> np.ndarray:
+def describe_boxes(
+    scan: Scan, centres: np.ndarray, frames: np.ndarray, box: int, step: float, *, projected: bool = False
+) -> np.ndarray:
     """(n, 144) descriptors of cubes of `box` samples a side, `step` mm apart along the columns of `frames`."""
-    return describe(scan.sample(centres, frames, box_pattern(box, box, box), step).reshape(-1, box, box, box))
+    values = scan.sample(centres, frames, box_pattern(box, box, box), step)
+    return describe(values.reshape(-1, box, box, box), projected=projected)
 
 
 @stored("joint dictionary cost")
@@ -55,6 +60,7 @@ class JointDictionaryCost:
     step: float
     offsets: np.ndarray
     fit: SummedFit | None = _FIT
+    projected: bool = False  # the descriptor that the dictionaries were learnt on: see `describe`
 
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray, *, workers: Workers | None = None) -> Profiles:
         """Costs along the normals, on this thread unless `workers` is given. The descriptor needs no `rotation`."""
@@ -69,7 +75,8 @@ class JointDictionaryCost:
 
     def _costs(self, scan: Scan, points: np.ndarray, frames: np.ndarray) -> np.ndarray:
         lines = points.shape[:2]
-        signals = describe_boxes(scan, points.reshape(-1, 3), frames.repeat(lines[1], axis=0), self.box, self.step)
+        centres, frames = points.reshape(-1, 3), frames.repeat(lines[1], axis=0)
+        signals = describe_boxes(scan, centres, frames, self.box, self.step, projected=self.projected)
         on_surface = omp(signals, self.foreground, self.sparsity).residuals
         off_surface = omp(signals, self.background, self.sparsity).residuals
         costs = self.weight * (1 - off_surface) + (1 - self.weight) * on_surface
@@ -91,9 +98,9 @@ def train_jdl(
 ) -> tuple[JointDictionaryCost]:
     """Learn both dictionaries by K-SVD. The defaults are the published settings.
 
-    A box has `box` samples a side, `context.voxel` apart. `weight` is the paper's lambda. The search visits
-    `positions` places over +/- `reach` mm (see `line_offsets`). Background boxes lie inside and outside the surface,
-    from where they just clear it out to `reach`.
+    A box has `box` samples a side, each with the volume of a typical scan's voxel. `weight` is the paper's lambda.
+    The search visits `positions` places over +/- `reach` mm (see `line_offsets`). Background boxes lie inside and
+    outside the surface, well clear of it.
     """
     if box < 3:
         raise AnatomarkError(f"box must be at least 3 samples a side, not {box}")
@@ -102,7 +109,8 @@ def train_jdl(
     if not 0 <= weight <= 1:
         raise AnatomarkError(f"weight must be from 0 to 1, not {weight}")
     offsets = line_offsets(context, positions, reach)
-    clear = context.voxel * (box - 1) / 2
+    step = max(context.voxel, float(np.median([e.scan.grid.voxel_volume for e in examples]) ** (1 / 3)))
+    near, far = (share * step * (box - 1) / 2 for share in _BACKGROUND)
     effort = max(context.effort, _LEAST_EFFORT)
     count, iterations = round(effort * _SIGNALS_PER_ATOM * atoms), round(effort * _ITERATIONS)
 
@@ -113,12 +121,12 @@ def train_jdl(
             normals = example.mesh.normals[vertices]
             shifts = rng.uniform(*distances, len(vertices)) * rng.choice([-1, 1], len(vertices))
             centres = example.mesh.vertices[vertices] + shifts[:, None] * normals
-            found = describe_boxes(example.scan, centres, normal_frames(normals), box, context.voxel)
+            found = describe_boxes(example.scan, centres, normal_frames(normals), box, step)
             signals.append(found[found.any(axis=1) & example.scan.grid.contains(centres)])
         return _dictionary(np.vstack(signals), atoms, sparsity, iterations, rng)
 
-    foreground, background = context.workers.map(learn, [(0.0, 0.0), (clear, max(offsets[-1], 2 * clear))])
-    return (JointDictionaryCost(foreground, background, sparsity, float(weight), box, context.voxel, offsets),)
+    foreground, background = context.workers.map(learn, [(0.0, 0.0), (near, far)])
+    return (JointDictionaryCost(foreground, background, sparsity, float(weight), box, step, offsets),)
 
 
 def _dictionary(

@@ -37,6 +37,7 @@ class SummedFit:
     stride: float = 0.07  # the RMS move of one step, beyond which the searched lines no longer hold
     growth: float = 1.3  # the factor by which the volume may differ from the start's
     logarithmic: bool = False  # sums log(1 + cost), for a cost whose few huge values would outvote the rest
+    levelled: bool = False  # for a cost that is lower on one side of every surface: see `without_pressure`
 
     def run(self, search: Callable[[Mesh, float], Profiles], start: Mesh, model: ShapeModel) -> Mesh:
         """`search(mesh, reach)` gives costs at even offsets, over at least +/- `reach` mm."""
@@ -47,9 +48,20 @@ class SummedFit:
                 shape = PosedShape.with_bumps(relaxed(shape.mesh), bumps)
             profiles = search(shape.mesh, reach * radius)
             costs = np.log1p(np.maximum(profiles.costs, 0)) if self.logarithmic else profiles.costs
+            costs = without_pressure(costs) if self.levelled else costs
             costs = ndimage.gaussian_filter1d(costs.astype(float), blur * radius / profiles.gap, mode="nearest")
             shape = descend(shape, Profiles(profiles.offsets, costs), self.stride * radius, volumes)
         return unfolded(shape.mesh)
+
+
+def without_pressure(costs: np.ndarray) -> np.ndarray:
+    """`costs` (vertices, offsets) less the slope that their lines share, which would only swell or shrink the surface.
+
+    Lines of equal costs say nothing, and stay so.
+    """
+    searched, ramp = np.ptp(costs, axis=1) > 0, np.linspace(-1, 1, costs.shape[1])
+    slope = (costs[searched] @ ramp).sum() / (ramp @ ramp) / max(searched.sum(), 1)
+    return costs - slope * np.outer(searched, ramp)
 
 
 @dataclass(frozen=True, eq=False)
