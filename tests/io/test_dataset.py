@@ -9,6 +9,7 @@ import pytest
 from landmark_files import CENTRED, PLACES, assert_same, phantom, write_case, write_dataset
 
 from anatomark.check.dataset import check_dataset
+from anatomark.evaluation import evaluate
 from anatomark.geometry import Grid, LabelMap, Mesh, Status, Volume
 from anatomark.io.dataset import open_dataset
 from anatomark.io.images import find_scans, to_nibabel, write_volume
@@ -323,3 +324,12 @@ def test_a_case_table_and_a_description_as_people_and_programs_save_them(tmp_pat
     assert [case.scan.series for case in dataset.cases] == ["3", None, None, "3.1"]
     assert [case.scan.spacing for case in dataset.cases] == [None, None, None, "0.5"]
     assert (dataset.structures, dataset.modality) == ({1: "a", 2: "b"}, "ct")
+
+
+def test_one_structure_under_two_values_in_just_two_cases_or_in_the_truth(tmp_path):
+    for seed, value in enumerate((1, 255)):
+        image, labels, _ = phantom(seed)
+        write_case(tmp_path, f"case{seed}", image, LabelMap(np.uint8([0, value, 0])[labels.array], labels.grid))
+    problem = check_dataset(tmp_path)[0]
+    assert problem.severity == "error" and "both label 1 and label 255" in problem.message
+    assert problem.as_remark() in evaluate(tmp_path, tmp_path).warnings

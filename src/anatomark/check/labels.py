@@ -53,12 +53,14 @@ def check_structures(
     """Each value must mean one structure in every case. With `sides`, a mirror image counts as a swap."""
     cases = [summary for summary in summaries if summary.centres and summary.case.labels_path]
     used = {value: name for value, name in structures.items() if any(value in case.traits for case in cases)}
-    if len(used) < 2 or len(cases) < FEWEST_TO_COMPARE:
+    if len(used) < 2 or len(cases) < 2:
         return
     cohort, names = Cohort(cases, used), list(used.values())
     known = len(problems)
     check_never_together(cohort, problems)
     merged = problems[known:]
+    if len(cases) < FEWEST_TO_COMPARE:
+        return
     uses = dict(zip(names, cohort.has.sum(axis=0), strict=True))
     for gap in () if any(problem.severity == "error" for problem in merged) else gaps(cohort.has, names):
         if gap.rare and gap.renamed and all(uses[name] < FEWEST_TO_COMPARE for name in gap.rare):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from anatomark.check.dataset import check_annotations
 from anatomark.evaluation.claims import read_candidates, read_figures, read_formless
 from anatomark.evaluation.curves import with_predicted_curves
 from anatomark.evaluation.overlap import MaskPair, mask_pairs
@@ -42,10 +43,12 @@ def evaluate(
     Neither folder needs its scans. `tolerances` are the distances in mm for the success rates, and `channel` to
     `spacing` are those of `open_dataset`. In the result, the cases of `predicted` go by their names in `truth`.
     """
+    problems = []
     if not isinstance(truth, Dataset):
         truth = open_dataset(
             Path(truth), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing, images_required=False
         )
+        problems = check_annotations(truth, {}, jobs)
     folder = Path(predicted)
     found = open_dataset(folder, frame=frame, unit=unit, images_required=False)
     truth = with_predicted_curves(truth, found)
@@ -73,7 +76,7 @@ def evaluate(
         {"cases": len(truth.cases)} | summarise_structures(structures) | summarise_landmarks(landmarks, tolerances),
         tuple(tolerances),
         {name: read_candidates(path) for name, path in lists.items() if path.is_file()},
-        tuple(_warnings(truth, found, pairs, values)),
+        (*(problem.as_remark() for problem in problems), *_warnings(truth, found, pairs, values)),
         tuple(truth.structures[value] for value, own in values.items() if str(own) in formless),
     )
 

@@ -61,7 +61,7 @@ def colour(value: int) -> tuple[float, float, float]:
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, or in underscores for spaces."""
+    """Equal for names that differ only in letter case, in how accents are stored, or in spaces and underscores."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 

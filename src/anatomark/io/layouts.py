@@ -12,6 +12,7 @@ from anatomark.io.blame import reading
 from anatomark.io.channels import ScanFiles, gather, group_channels
 from anatomark.io.description import Description
 from anatomark.io.folders import part as part
+from anatomark.io.label_scheme import name_key
 from anatomark.io.problems import Problems, listed
 from anatomark.io.tables import column_key, is_blank, parse_table, plain_whole, read_text
 from anatomark.runtime.errors import AnatomarkError
@@ -124,7 +125,7 @@ def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> t
         if table is None:
             raise AnatomarkError("it lacks the column case", "give it a first line like 'case,group'")
         own, subject = table.column(*_CASE) or 0, table.column("group", "group_id", *SUBJECT)
-    spellings = {_folded(unquote(case)): case for case in cases} | {case: case for case in cases}
+    spellings = {name_key(unquote(case)): case for case in cases} | {case: case for case in cases}
     groups: dict[str, str] = {}
     covariates: Covariates = {}
     strangers, spelt = [], dict[str, str]()
@@ -132,9 +133,9 @@ def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> t
         name, row = stored[own], [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in stored]
         # One person under two spellings would be in two folds.
         group = "" if subject is None or is_blank(row[subject]) else plain_whole(row[subject])
-        group = spelt.setdefault(group.casefold(), group)
+        group = spelt.setdefault(name_key(group), group)
         bare = images.case_name(name) if name and "/" not in name and "\0" not in name else name
-        keys = (name, bare, _folded(bare), _folded(_ANNOTATION_SUFFIX.sub("", name)), plain_whole(name))
+        keys = (name, bare, name_key(bare), name_key(_ANNOTATION_SUFFIX.sub("", name)), plain_whole(name))
         case = next((spellings[key] for key in keys if key in spellings), None)
         cells = {title: row[n] for n, title in enumerate(table.header) if title and n != own}
         if case is None:
@@ -153,10 +154,6 @@ def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> t
         message = f"it gives no {'row' if subject is None else 'group'} for {listed(unlisted)}{hint}"
         problems.add(bool(misspelt), path, message, "list each case by its file's name, or it is a group of its own")
     return groups, covariates
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _loosely(name: str) -> str:

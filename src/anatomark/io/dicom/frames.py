@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +19,9 @@ from pydicom.tag import Tag
 
 from anatomark.io import limits
 from anatomark.runtime.errors import AnatomarkError
+
+# Anonymisers leave values that break the standard but do no harm, and pydicom would quote each on the terminal.
+warnings.filterwarnings("ignore", "Invalid value for VR|The value length", module="pydicom")
 
 _LAYOUT = ("Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
 _tag = cache(Tag)

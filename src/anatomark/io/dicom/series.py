@@ -1,6 +1,5 @@
 """Finding the series among DICOM files, and choosing one."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from anatomark.io import folders, limits
 from anatomark.io.blame import reading
 from anatomark.io.dicom import stacking
 from anatomark.io.dicom.frames import PHASE, Frame, frame_count, number, read_frames, read_header, text
+from anatomark.io.label_scheme import name_key
 from anatomark.io.scan_grids import SeriesGrid
 from anatomark.runtime.errors import AnatomarkError
 
@@ -90,10 +90,10 @@ def find_series(path: Path, among: Sequence[Path] = ()) -> list[Series]:
 
 def choose(found: Sequence[Series], wanted: str | int | None) -> Series:
     """The series with the number, UID or description `wanted`, or else with that in its description or phase."""
-    key = "" if wanted is None else _plain(str(wanted))
-    matches = [s for s in found if key and key in (s.number, s.number.split(".")[0], s.uid, _plain(s.description))]
+    key = "" if wanted is None else name_key(str(wanted))
+    matches = [s for s in found if key and key in (s.number, s.number.split(".")[0], s.uid, name_key(s.description))]
     if not matches and not key.replace(".", "").isdecimal():
-        matches = [series for series in found if key in _plain(f"{series.description} {series.phase}")]
+        matches = [series for series in found if key in name_key(f"{series.description} {series.phase}")]
     if len(matches) == 1:
         return matches[0]
     cause = "it holds several series" if matches else f"it has no series {wanted!r}, only"
@@ -101,11 +101,6 @@ def choose(found: Sequence[Series], wanted: str | int | None) -> Series:
         f"{cause}: {', '.join(map(str, matches or found))}",
         "choose by number or part of the description, with --series or a column 'series' in cases.csv",
     )
-
-
-def _plain(words: str) -> str:
-    """Scanners pad descriptions with runs of spaces, which nobody types."""
-    return " ".join(unicodedata.normalize("NFC", words).casefold().split())
 
 
 def _stacks_in(paths: Iterable[Path]) -> list[Series]:
