@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from anatomark.geometry.intensity import Intensity, padding, survey
+from anatomark.geometry.raster import box_of
 from anatomark.geometry.volume import Volume
 
 _LEAST_KNOWN = 0.1  # the share of a window that must have values before their mean fills its middle
@@ -25,7 +26,7 @@ def scanned_box(channels: Sequence[Volume], intensities: Sequence[Intensity]) ->
         if value is None and not _has_nan(channel.array):
             return whole
         scanned = scanned | (channel.array > (-np.inf if value is None else value))
-    return _box(scanned, np.zeros(3, int)) if scanned.any() else whole
+    return box_of(scanned) if scanned.any() else whole
 
 
 def filled(volume: Volume, low: float, high: float) -> Volume:
@@ -40,7 +41,7 @@ def filled(volume: Volume, low: float, high: float) -> Volume:
     reach = spacing.min()
     while holes.any() and reach < 2 * (spacing * array.shape).max():
         half = np.minimum(np.rint(reach / spacing), array.shape).astype(int)
-        box = _box(holes, half)
+        box = box_of(holes, half)
         array_part, known = array[box], ~np.isnan(array[box])
         shares = ndimage.uniform_filter(known.astype(np.float32), 2 * half + 1)
         means = ndimage.uniform_filter(np.where(known, array_part, 0), 2 * half + 1)
@@ -70,8 +71,3 @@ def _patches(missing: np.ndarray) -> np.ndarray:
     inner = np.ones(count + 1, bool)
     inner[[0, *parts[corners]]] = False
     return inner[parts]
-
-
-def _box(mask: np.ndarray, margins: np.ndarray) -> tuple[slice, ...]:
-    used = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    return tuple(slice(max(own[0] - spare, 0), own[-1] + 1 + spare) for own, spare in zip(used, margins, strict=True))

@@ -193,12 +193,13 @@ def _profile(values: np.ndarray) -> np.ndarray:
 
 def _bright_gaps(values: np.ndarray) -> Iterator[float]:
     """From the top down, a value in each stretch that is almost empty and has many voxels above it."""
+    values = np.sort(values)
     low = np.percentile(values, 0.5)
     if not len(heights := values[values > low] - low):
         return
-    top, middle = heights.max(), np.median(heights)
+    top, middle = heights[-1], (heights[len(heights) // 2] + heights[(len(heights) - 1) // 2]) / 2
     steps = top / _GAP_RATIO ** (np.arange(1, 4 * np.log(top / middle) / np.log(_GAP_RATIO)) / 4)
-    above = len(heights) - np.searchsorted(np.sort(heights), steps, side="right")
+    above = len(heights) - np.searchsorted(heights, steps, side="right")
     shares = (above[4:] - above[:-4]) / np.minimum(above[:-4], _OBJECT_SHARE * len(values))
     empty = np.flatnonzero(shares < _GAP_SHARE)
     for run in np.split(empty, np.flatnonzero(np.diff(empty) > 1) + 1) if len(empty) else ():

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
 from anatomark.runtime.compiled import kernel
-from anatomark.runtime.simd import LANES, first_lane, lanes_above, larger, largest, load, splat
+from anatomark.runtime.simd import LANES, first_lane, inlined, lanes_above, larger, largest, load, splat
 
 _FAR = np.float32(1e30)  # fills up a vector; its square is infinite, so it is never the closer
 
@@ -60,7 +59,7 @@ def _boxes(children: np.ndarray, high: int, count: int) -> np.ndarray:
     return boxes
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _box_nearness(boxes: np.ndarray, n: int, place: Any) -> Any:
     """Nearness is the negated squared distance."""
     nearness = splat(0)
@@ -71,8 +70,8 @@ def _box_nearness(boxes: np.ndarray, n: int, place: Any) -> Any:
     return nearness
 
 
-@numba.njit(forceinline=True)
-def _closer(points: np.ndarray, leaf: int, place: Any, normal: Any, bound: float, best: int) -> tuple[float, int]:
+@inlined
+def _closer(points: np.ndarray, leaf: int, place: Any, normal: Any, bound: Any, best: int) -> tuple[Any, int]:
     """The nearness and the index of a leaf's closest point, or `bound` and `best` if that is no closer."""
     by_place = by_normal = splat(0)
     for axis in range(3):

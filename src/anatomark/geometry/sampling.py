@@ -1,12 +1,28 @@
 """The one oriented sampler: a pattern of points, placed and turned many times in a volume."""
 
+from typing import Any
+
 import numpy as np
 
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.volume import Volume
 from anatomark.runtime.compiled import kernel
+from anatomark.runtime.simd import (
+    LANES,
+    gather_pairs,
+    inlined,
+    larger,
+    load,
+    padded,
+    select,
+    smaller,
+    splat,
+    store,
+    truncated,
+)
 
 _CENTRE = np.zeros((1, 3))
+_FAR = np.float32(1e18)
 
 
 def box_pattern(*counts: int) -> np.ndarray:
@@ -40,24 +56,16 @@ def sample(
     """
     array, grid = volume.array, volume.grid
     array = np.ascontiguousarray(array, dtype=np.uint8 if array.dtype == np.uint8 else np.float32)
-    placements = np.empty((len(centres), 3, 4), np.float32)
-    placements[:, :, :3] = grid.world_to_index[:3, :3] @ (np.eye(3) if frames is None else frames)
-    placements[:, :, 3] = grid.to_index(centres)
+    if array.shape[2] == 1:  # neighbours along the last axis are read as one
+        array = array.repeat(2, axis=2)
+    frames = np.ascontiguousarray(np.eye(3) if frames is None else frames, float).reshape(-1, 3, 3)
+    placements = _placements(grid.world_to_index, np.ascontiguousarray(centres, float), frames)
     bounds = (np.array([[0.0], [1.0]]) if view is None else view) * grid.shape - 0.5
     if out is None:
         out = np.empty((len(centres), len(pattern)), np.float32)
-    offsets = np.ascontiguousarray(pattern.T, dtype=np.float32)
+    offsets = padded(pattern.T)
     fill = (outside is not None, np.float32(outside or 0))
-    _sample(
-        array,
-        np.nan_to_num(placements, copy=False),
-        offsets,
-        bounds.astype(np.float32),
-        np.float32(gain),
-        *fill,
-        out,
-        column,
-    )
+    _sample(array, placements, offsets, bounds.astype(np.float32), np.float32(gain), *fill, out, column, len(pattern))
     return out
 
 
@@ -66,6 +74,25 @@ def resample(volume: Volume, grid: Grid, *, gain: float = 1.0, outside: float | 
     rows = grid.cropped((slice(None), slice(None), slice(1))).points()
     along = np.arange(grid.shape[2])[:, None] * [0, 0, 1]
     return Volume(sample(volume, rows, grid.axes, along, gain=gain, outside=outside).reshape(grid.shape), grid)
+
+
+@kernel
+def _placements(world_to_index: np.ndarray, centres: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """(n, 3, 4) finite maps from a pattern to voxel indices."""
+    if len(frames) != 1 and len(frames) != len(centres):
+        raise ValueError("give one frame, or one for each centre")
+    placements = np.empty((len(centres), 3, 4), np.float32)
+    for n in range(len(centres)):
+        own = n if len(frames) > 1 else 0
+        for axis in range(3):
+            a, b, c, start = world_to_index[axis]
+            for m in range(3):
+                placements[n, axis, m] = a * frames[own, 0, m] + b * frames[own, 1, m] + c * frames[own, 2, m]
+            placements[n, axis, 3] = a * centres[n, 0] + b * centres[n, 1] + c * centres[n, 2] + start
+    flat = placements.reshape(-1)
+    for n in range(len(flat)):
+        flat[n] = 0 if np.isnan(flat[n]) else min(max(flat[n], -_FAR), _FAR)
+    return placements
 
 
 @kernel
@@ -79,48 +106,43 @@ def _sample(
     fill: float,
     out: np.ndarray,
     column: int,
+    count: int,
 ) -> None:
-    count = offsets.shape[1]
-    flat = array.reshape(-1)
-    strides = (array.shape[1] * array.shape[2], array.shape[2], 1)
-    # Unsigned indices spare Numba's wrap-around test on every load.
-    di = np.uint32(strides[0] if array.shape[0] > 1 else 0)
-    dj = np.uint32(strides[1] if array.shape[1] > 1 else 0)
-    dk = np.uint32(1 if array.shape[2] > 1 else 0)
-    corner = np.empty(count, np.uint32)
-    fractions = np.empty((3, count), np.float32)
-    beyond = np.empty(count, np.int32)
-    values = np.empty((8, count), np.float32)
+    width, (slices, rows, columns) = offsets.shape[1], array.shape
+    next_slice, next_row = rows * columns * (slices > 1), columns * (rows > 1)
+    values = np.empty(width, np.float32)
     for n in range(len(placements)):
-        corner[:] = 0
-        beyond[:] = 0
-        # Index arithmetic, loads and blending are separate loops so that the first and last are vectorised.
-        for axis in range(3):
-            a, b, c, start = placements[n, axis]
-            low, high = bounds[0, axis], bounds[1, axis]
-            first = max(low, np.float32(0))
-            last = min(high, np.float32(array.shape[axis] - 1))
-            last_cell, stride = np.int32(max(array.shape[axis] - 2, 0)), np.uint32(strides[axis])
-            for m in range(count):
-                x = start + a * offsets[0, m] + b * offsets[1, m] + c * offsets[2, m]
-                beyond[m] |= (x < low) | (x > high)
-                x = max(min(max(x, first), last), np.float32(0))
-                cell = min(np.int32(x), last_cell)
-                fractions[axis, m] = x - np.float32(cell)
-                corner[m] += np.uint32(cell) * stride
-        for m in range(count):
-            at = corner[m]
-            values[0, m], values[1, m] = flat[at], flat[at + dk]
-            values[2, m], values[3, m] = flat[at + dj], flat[at + dj + dk]
-            values[4, m], values[5, m] = flat[at + di], flat[at + di + dk]
-            values[6, m], values[7, m] = flat[at + di + dj], flat[at + di + dj + dk]
+        for m in range(0, width, LANES):
+            offset = load(offsets, m), load(offsets, width + m), load(offsets, 2 * width + m)
+            i, u, beyond_i = _cells(placements, n, 0, offset, bounds, slices)
+            j, v, beyond_j = _cells(placements, n, 1, offset, bounds, rows)
+            k, w, beyond_k = _cells(placements, n, 2, offset, bounds, columns)
+            near = _blend(gather_pairs(array, i, j, k, 0), w), _blend(gather_pairs(array, i, j, k, next_row), w)
+            far = (
+                _blend(gather_pairs(array, i, j, k, next_slice), w),
+                _blend(gather_pairs(array, i, j, k, next_slice + next_row), w),
+            )
+            value = splat(gain) * _blend((_blend(near, v), _blend(far, v)), u)
+            if fills:
+                value = select(larger(beyond_i, larger(beyond_j, beyond_k)), splat(fill), value)
+            store(values, m, value)
         row = out[n, column : column + count]
         for m in range(count):
-            u, v, w = fractions[0, m], fractions[1, m], fractions[2, m]
-            v0 = values[0, m] + w * (values[1, m] - values[0, m])
-            v1 = values[2, m] + w * (values[3, m] - values[2, m])
-            v2 = values[4, m] + w * (values[5, m] - values[4, m])
-            v3 = values[6, m] + w * (values[7, m] - values[6, m])
-            v0 += v * (v1 - v0)
-            v2 += v * (v3 - v2)
-            row[m] = fill if fills and beyond[m] else gain * (v0 + u * (v2 - v0))
+            row[m] = values[m]
+
+
+@inlined
+def _cells(placements: np.ndarray, n: int, axis: int, offset: Any, bounds: np.ndarray, size: int) -> Any:
+    """Along one axis: the voxel before each point, the way from there to the next, and how far it is out of bounds."""
+    x = splat(placements[n, axis, 3])
+    for m in range(3):
+        x = x + splat(placements[n, axis, m]) * offset[m]
+    low, high = splat(bounds[0, axis]), splat(bounds[1, axis])
+    within = larger(smaller(smaller(larger(x, low), high), splat(size - 1)), splat(0))
+    cell = smaller(truncated(within), splat(max(size - 2, 0)))
+    return cell, within - cell, larger(low - x, x - high)
+
+
+@inlined
+def _blend(pair: Any, share: Any) -> Any:
+    return pair[0] + share * (pair[1] - pair[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import log2
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Scan:
 
     def level(self, step: float) -> Volume:
         """The level smoothed to suit samples `step` mm apart."""
-        return self.levels[int(np.clip(np.floor(np.log2(step / self.voxel) + 0.3), 0, len(self.levels) - 1))]
+        return self.levels[int(min(log2(max(step / self.voxel, 1)) + 0.3, len(self.levels) - 1))]
 
     def sample(
         self, centres: np.ndarray, frames: np.ndarray, pattern: np.ndarray, step: float, **options: Any

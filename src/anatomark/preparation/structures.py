@@ -34,7 +34,7 @@ def read_structures(case: Case, grid: Grid, names: dict[int, str], voxel: float)
             mask = labels.covered[label][box] if label in labels.covered else part.array == label
             regions[label] = Region.of(Volume(mask, part.grid), grid, voxel)
             if len(names) > 1:
-                beside = np.unique(part.array.T[(_dilated(mask) & (part.array != label)).T]).tolist()
+                beside = np.unique(part.array.T[(raster.dilated(mask) & (part.array != label)).T]).tolist()
                 contacts |= {(min(label, other), max(label, other)) for other in beside if other in names}
     given, meshes = case.read_meshes(), {}
     for label, name in names.items():
@@ -52,13 +52,3 @@ def read_structures(case: Case, grid: Grid, names: dict[int, str], voxel: float)
     if labels is not None and labels.ignored is not None and labels.ignored.any():
         ignored = Region.of(Volume(labels.ignored, grid), grid, voxel)
     return Structures(regions, meshes, contacts, ignored)
-
-
-def _dilated(mask: np.ndarray) -> np.ndarray:
-    """With the voxels that share a face with it. SciPy's dilation takes ten times as long."""
-    wider = mask.copy(order="K")
-    for axis in range(3):
-        own, grown = np.moveaxis(mask, axis, 0), np.moveaxis(wider, axis, 0)
-        grown[1:] |= own[:-1]
-        grown[:-1] |= own[1:]
-    return wider

@@ -37,7 +37,7 @@ def correspondence_row(name: str, matches: Collection[Match], shape: ShapeModel)
         "cut": sum(match.cut for match in matches),
         "vertices": len(shape.mean.vertices),
         "modes": len(shape.deviations),
-        "volume": np.median([abs(match.mesh.volume) for match in matches]),
+        "volume": np.median([abs(match.mesh.bare().volume) for match in matches]),
         "dice": np.median([match.dice for match in matches]),
         "worst_dice": min(match.dice for match in matches),
     }

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, njit, types
 from numba.core import cgutils, codegen, config
 from numba.extending import models, overload, register_model
 
@@ -19,9 +19,11 @@ LANES = 16
 ROWS = 8 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 4  # type: ignore[attr-defined]
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(ir.IntType(32), LANES)
 _FUSABLE = ("contract",)
 # Callers leave out an intrinsic's first argument, which Numba's own annotation does not say.
 intrinsic: Any = extending.intrinsic
+inlined = njit(forceinline=True)
 
 
 class _VectorType(types.Type):
@@ -38,10 +40,10 @@ class _VectorModel(models.PrimitiveModel):
 _vector = _VectorType()
 
 
-def aligned_empty(*shape: int) -> np.ndarray:
+def aligned_empty(*shape: int, zeroed: bool = False) -> np.ndarray:
     """A float32 array that starts on a cache line, so that no vector straddles two."""
     size = prod(shape)
-    spare = np.empty(size + LANES, np.float32)
+    spare = (np.zeros if zeroed else np.empty)(size + LANES, np.float32)
     first = -spare.__array_interface__["data"][0] // 4 % LANES
     return spare[first : first + size].reshape(shape)
 
@@ -62,8 +64,8 @@ def _place(builder: Any, floats: Any, at: Any) -> Any:
 
 
 def _repeated(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTS(None))
 
 
 @intrinsic
@@ -88,13 +90,18 @@ def splat(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def where_positive(typing: Any, gate: Any, vector: Any) -> Any:
-    """`vector` in the lanes where `gate` is above zero, and zero in the others."""
+def select(typing: Any, gate: Any, vector: Any, otherwise: Any) -> Any:
+    """`vector` in the lanes where `gate` is above zero."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", values[0], _VECTOR(None)), values[1], _VECTOR(None))
+        return builder.select(builder.fcmp_ordered(">", values[0], _VECTOR(None)), *values[1:])
 
-    return _vector(_vector, _vector), build
+    return _vector(_vector, _vector, _vector), build
+
+
+@inlined
+def where_positive(gate: Any, vector: Any) -> Any:
+    return select(gate, vector, splat(0))
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
@@ -103,7 +110,7 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
 
 def _across(builder: Any, vector: Any, combine: Any) -> Any:
     for distance in (8, 4, 2, 1):
-        partners = ir.VectorType(ir.IntType(32), LANES)([lane ^ distance for lane in range(LANES)])
+        partners = _INTS([lane ^ distance for lane in range(LANES)])
         vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
     return builder.extract_element(vector, ir.IntType(32)(0))
 
@@ -143,6 +150,42 @@ def lanes_above(typing: Any, left: Any, right: Any) -> Any:
 def first_lane(typing: Any, lanes: Any) -> Any:
     """The lowest bit that is set in a result of `lanes_above`."""
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit)
+
+
+@intrinsic
+def smaller(typing: Any, left: Any, right: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *values), *values)
+
+    return _vector(_vector, _vector), build
+
+
+@intrinsic
+def truncated(typing: Any, vector: Any) -> Any:
+    return _vector(_vector), lambda _, builder, __, values: builder.sitofp(builder.fptosi(values[0], _INTS), _VECTOR)
+
+
+@intrinsic
+def gather_pairs(typing: Any, array: Any, i: Any, j: Any, k: Any, at: Any) -> Any:
+    """For each lane's index [i, j, k] into a 3D array of bytes or floats: the value `at` places on, and the next."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        own, word = context.make_array(array)(context, builder, values[0]), ir.IntType(32)
+        index = builder.fptosi(values[1], _INTS)
+        for size, further in zip(cgutils.unpack_tuple(builder, own.shape)[1:], values[2:4], strict=True):
+            index = builder.mul(index, _repeated(builder, builder.trunc(size, word)))
+            index = builder.add(index, builder.fptosi(further, _INTS))
+        bits, start = array.dtype.bitwidth, builder.gep(own.data, [values[4]])
+        pairs = ir.VectorType(ir.IntType(2 * bits), LANES)(None)
+        for lane in map(word, range(LANES)):
+            place = builder.gep(start, [builder.zext(builder.extract_element(index, lane), ir.IntType(64))])
+            pair = builder.load(builder.bitcast(place, ir.IntType(2 * bits).as_pointer()), align=1)
+            pairs = builder.insert_element(pairs, pair, lane)
+        both = builder.bitcast(pairs, ir.VectorType(context.get_data_type(array.dtype), 2 * LANES))
+        halves = [builder.shuffle_vector(both, both, _INTS(list(range(n, 2 * LANES, 2)))) for n in range(2)]
+        return cgutils.pack_array(builder, [builder.uitofp(half, _VECTOR) if bits == 8 else half for half in halves])
+
+    return types.UniTuple(_vector, 2)(array, _vector, _vector, _vector, types.intp), build
 
 
 def _define(operation: Any, instruction: str) -> None:

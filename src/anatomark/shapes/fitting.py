@@ -71,8 +71,9 @@ def _choose(profiles: Profiles, least_variance: float) -> tuple[np.ndarray, np.n
     """Each vertex's move in mm, and how far to trust it."""
     if not profiles.temperature:
         return profiles.cheapest(), np.ones(len(profiles.costs))
-    chances = softmax(-profiles.costs / profiles.temperature, axis=1)
-    moves = chances @ profiles.offsets
-    variances = np.maximum(chances @ profiles.offsets**2 - moves**2, 0)
-    searched = np.ptp(profiles.costs, axis=1) > 0
-    return moves, (searched + 1e-6) / (variances + np.ptp(profiles.offsets) ** 2 * least_variance)
+    offsets, costs = profiles.offsets, np.ascontiguousarray(profiles.costs.T)  # NumPy is slow along short rows
+    searched = costs.max(axis=0) > costs.min(axis=0)
+    moments = np.outer([offsets.mean(), np.mean(offsets**2)], np.ones(len(searched)))
+    moments[:, searched] = [offsets, offsets**2] @ softmax(costs.compress(searched, 1) / -profiles.temperature, axis=0)
+    moves, variances = moments[0], np.maximum(moments[1] - moments[0] ** 2, 0)
+    return moves, (searched + 1e-6) / (variances + np.ptp(offsets) ** 2 * least_variance)

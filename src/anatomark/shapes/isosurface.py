@@ -8,6 +8,7 @@ import numpy as np
 from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.cloud import Cloud, spatial_order
 from anatomark.geometry.components import Components
+from anatomark.geometry.raster import box_of
 from anatomark.runtime.compiled import kernel
 
 # A surface with more of its area on the scan's edge says little of the structure's size. A long bone's shaft has 1%.
@@ -31,10 +32,9 @@ class Isosurface:
         """`target` is a mask of booleans or integers, or a field of floats. None if nothing in it is positive."""
         view, target = view or target.grid, target.canonical()
         inside = target.array > 0
-        filled = [np.flatnonzero(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-        if not len(filled[0]):
+        if not inside.any():
             return None
-        box = tuple(slice(max(index[0] - 2, 0), index[-1] + 3) for index in filled)
+        box = box_of(inside, 2)
         grid = target.grid.cropped(box)
         if target.array.dtype.kind == "f":
             values = np.nan_to_num(
