@@ -107,7 +107,7 @@ def test_an_island_that_training_never_shows_takes_the_next_likeliest_class():
     array = np.stack([~large & ~small, large, small], axis=-1) * np.uint8(255)
     array[island] = 5, 100, 150
     forms = [Form.learn([Layout.of(Volume(mask, GRID), np.eye(3))], fixed=True) for mask in (large, small)]
-    fields = find_fields(Chances(array, GRID), np.eye(3, dtype=bool)[:, 1:], forms, GRID)
+    fields = find_fields(Chances(array, GRID), np.eye(3, dtype=bool)[:, 1:], forms)
     labels = paint_fields({n + 1: field.values for n, field in fields.items()}, (), GRID)
     assert np.array_equal(labels.array, large + 2 * small)
 

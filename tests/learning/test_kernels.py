@@ -36,6 +36,18 @@ def test_winograd_is_a_convolution_and_so_are_its_gradients(shape, taps):
     np.testing.assert_allclose(of_weights, np.einsum("zyxckij,zyxo->ijkco", around, gradient, optimize=True), atol=2e-3)
 
 
+@pytest.mark.parametrize("taps", [1, 3])
+@pytest.mark.parametrize(("shape", "share"), [((1, 1, 1), 1), ((9, 21, 18), 0.5), ((80, 4, 5), 1), ((3, 4, 4), 0)])
+def test_a_convolution_in_some_tiles_is_that_of_all(shape, share, taps):
+    features, weights, bias = normal(0, (shape[0] + 2, *shape[1:], 16), (3, 3, taps, 16, 16), 16)
+    tiles = np.random.default_rng(0).random((len(features), -(-shape[1] // 4), -(-shape[2] // 4))) < share
+    tiles[[0, -1]] = False
+    matrices, out = winograd.components(weights), np.zeros_like(features)
+    winograd.convolve_runs(features, matrices, bias, winograd.tile_runs(tiles), out)
+    chosen = tiles.repeat(4, 1).repeat(4, 2)[:, : shape[1], : shape[2], None]
+    np.testing.assert_allclose(out, chosen * winograd.convolve(features, matrices, bias, features), atol=1e-4)
+
+
 @pytest.mark.parametrize("count", [1, 63, 130])
 def test_a_dense_layer_and_its_gradients(count):
     rows, gradient, matrix, bias = normal(0, (count, 48), (count, 16), (48, 16), 16)

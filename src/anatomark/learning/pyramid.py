@@ -14,7 +14,7 @@ import numpy as np
 
 from anatomark.learning import dense, winograd
 from anatomark.runtime.registry import stored
-from anatomark.runtime.simd import padded
+from anatomark.runtime.simd import aligned_empty, padded
 
 Weights = dict[str, np.ndarray]
 
@@ -69,6 +69,17 @@ class Level:
             after = winograd.convolve(states[-1], matrices, self.weights[f"{name} bias"], states[-1])
             states = [*states, after] if keep else [after]
         return states
+
+    def blocks_within(self, stem: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        """The last of `states` in the `runs` of `winograd.convolve_runs`, from a `stem` that is zero elsewhere.
+
+        It overwrites `stem`.
+        """
+        state, spare = stem, aligned_empty(*stem.shape, zeroed=True)
+        for name, matrices in self._components.items():
+            winograd.convolve_runs(state, matrices, self.weights[f"{name} bias"], runs, spare)
+            state, spare = spare, state
+        return state
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         """(voxels, classes filled up to whole vectors), with each cell's voxels together."""

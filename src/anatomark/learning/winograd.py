@@ -8,14 +8,24 @@ count as zero beyond their edges. Weights are [row tap, column tap, slice tap, c
 
 from typing import Any
 
-import numba
 import numpy as np
 
 from anatomark.runtime.compiled import kernel
-from anatomark.runtime.simd import LANES, ROWS, aligned_empty, load, multiply_block, splat, store, where_positive
+from anatomark.runtime.simd import (
+    LANES,
+    ROWS,
+    aligned_empty,
+    inlined,
+    load,
+    multiply_block,
+    splat,
+    store,
+    where_positive,
+)
 
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _TO_COMPONENTS = np.kron(_G, _G).astype(np.float32)
+TILE = 4
 _ROWS_AT_ONCE = 36  # tiles: enough to reuse each matrix, and few enough to stay in the CPU's cache
 _NOTHING = np.empty((0, 0, 0, 0), np.float32)
 
@@ -37,6 +47,31 @@ def convolve(features: np.ndarray, matrices: np.ndarray, bias: np.ndarray, onto:
     out = aligned_empty(*features.shape[:3], matrices.shape[3])
     _convolve(features, matrices, bias, _NOTHING if onto is None else onto, out, _NOTHING, _NOTHING)
     return out
+
+
+def convolve_runs(
+    features: np.ndarray, matrices: np.ndarray, bias: np.ndarray, runs: np.ndarray, out: np.ndarray
+) -> None:
+    """`convolve` onto `features` themselves, written to `out` only in the `runs` of `tile_runs`.
+
+    The first and the last slice only pad the others, and are in no run.
+    """
+    _convolve_runs(features, matrices, bias, runs, out, _NOTHING)
+
+
+@kernel
+def tile_runs(tiles: np.ndarray) -> np.ndarray:
+    """(n, 4): the top, left, first slice and length of each stack of the chosen `tiles` [slice, row, column]."""
+    runs, count = np.empty((np.count_nonzero(tiles), 4), np.int64), 0
+    for row in range(tiles.shape[1]):
+        for column in range(tiles.shape[2]):
+            length = 0
+            for z in range(len(tiles)):
+                length += tiles[z, row, column]
+                if length and (length == _ROWS_AT_ONCE or z == len(tiles) - 1 or not tiles[z + 1, row, column]):
+                    runs[count] = TILE * row, TILE * column, z + 1 - length, length
+                    count, length = count + 1, 0
+    return runs[:count]
 
 
 def backpropagate(
@@ -107,6 +142,35 @@ def _convolve(
         for n in range(count):
             top, left = 4 * ((first + n) // across), 4 * ((first + n) % across)
             _gather_tiles(products, n * period * outputs, out_stride, bias, gate, onto, out, top, left, scratch)
+
+
+@kernel
+def _convolve_runs(
+    source: np.ndarray, matrices: np.ndarray, bias: np.ndarray, runs: np.ndarray, out: np.ndarray, no_gate: np.ndarray
+) -> None:
+    _, taps, inputs, outputs = matrices.shape
+    pad, most = taps // 2, _ROWS_AT_ONCE + 2 * ROWS
+    in_stride, out_stride, terms = (most + 2) * inputs + LANES, most * outputs + LANES, taps * inputs
+    windows, products = np.zeros(36 * in_stride, np.float32), np.empty(36 * out_stride, np.float32)
+    scratch, first, rows = np.empty(36 * LANES, np.float32), 0, 0
+    for n in range(len(runs)):
+        top, left, z, length = runs[n]
+        _spread_windows(source[z - pad : z + length + pad], top, left, True, windows, rows * inputs, in_stride, scratch)
+        rows += length + 2 * pad
+        if n + 1 < len(runs) and rows + runs[n + 1, 3] <= most - ROWS:
+            continue
+        for part in range(36):
+            for lane in range(0, outputs, LANES):
+                by = (part * terms * outputs + lane, outputs)
+                for row in range(0, rows - 2 * pad, ROWS):
+                    of, to = part * in_stride + row * inputs, part * out_stride + row * outputs + lane
+                    multiply_block(windows, (of, inputs, 1), matrices, by, products, (to, outputs), terms, False)
+        rows = 0
+        for top, left, z, length in runs[first : n + 1]:
+            onto, own = source[z : z + length], out[z : z + length]
+            _gather_tiles(products, rows * outputs, out_stride, bias, no_gate, onto, own, top, left, scratch)
+            rows += length + 2 * pad
+        first, rows = n + 1, 0
 
 
 @kernel
@@ -199,10 +263,7 @@ def _gather_tiles(
                         store(out, at, value + load(onto, at) if adds else value)
 
 
-_inlined = numba.njit(forceinline=True)
-
-
-@_inlined
+@inlined
 def _get(array: np.ndarray, at: int, stride: int) -> Any:
     first, second, third = load(array, at), load(array, at + stride), load(array, at + 2 * stride)
     return (
@@ -215,13 +276,13 @@ def _get(array: np.ndarray, at: int, stride: int) -> Any:
     )
 
 
-@_inlined
+@inlined
 def _put(array: np.ndarray, at: int, stride: int, vectors: Any) -> None:
     for n in range(6):
         store(array, at + n * stride, vectors[n])
 
 
-@_inlined
+@inlined
 def _from_window(d0: Any, d1: Any, d2: Any, d3: Any, d4: Any, d5: Any) -> Any:
     """Lavin and Gray's B', along one axis."""
     two, four = splat(2), splat(4)
@@ -230,7 +291,7 @@ def _from_window(d0: Any, d1: Any, d2: Any, d3: Any, d4: Any, d5: Any) -> Any:
     return first, even + odd, even - odd, wide_even + two * wide_odd, wide_even - two * wide_odd, last
 
 
-@_inlined
+@inlined
 def _to_tile(m: Any) -> Any:
     """A', along one axis."""
     near_sum, near_gap, far_sum, far_gap = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
@@ -242,7 +303,7 @@ def _to_tile(m: Any) -> Any:
     )
 
 
-@_inlined
+@inlined
 def _from_tile(d0: Any, d1: Any, d2: Any, d3: Any) -> Any:
     """A, along one axis."""
     two, four = splat(2), splat(4)

@@ -201,6 +201,8 @@ SCHEMA = {
         touching=0.05,
         widening=0.25,
         widenings=2,
+        rough_start=False,
+        sure_from=None,
     ),
     "pyramid-level": Part("weights"),
     "voxel-net": Part("reader levels"),

@@ -35,7 +35,8 @@ class Interior:
         seen = scan.grid.contains(within)
         step = depth / self.smoothing_parts
         values = scan.sample(within[seen] if seen.any() else within, np.eye(3), np.zeros((1, 3)), step)
-        return np.percentile(values, [25, 50, 75])
+        # A fit asks at every step, and this is ten times as fast as `np.percentile`.
+        return np.interp(np.array([0.25, 0.5, 0.75]) * (len(values) - 1), np.arange(len(values)), np.sort(values[:, 0]))
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,12 @@ class BoundaryNet:
         return Profiles(self.offsets, costs, temperature=1.0)
 
 
-def train_learned(examples: Sequence[SurfaceExample], context: Context) -> list[BoundaryNet]:
-    """A far-sighted and a near-sighted network."""
+def train_learned(examples: Sequence[SurfaceExample], context: Context, *, spacing: float = 1.7) -> list[BoundaryNet]:
+    """A far-sighted and a near-sighted network. Each searches at vertices about `spacing` of its samples apart."""
     mean = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples]).mean
     fine = surface_step(mean, context.voxel)
     coarse = max(1.25 * fine, np.sqrt(mean.area) / 70)
-    return context.workers.map(lambda step: _train(examples, context, mean, step), [float(coarse), 0.8 * fine])
+    return context.workers.map(lambda step: _train(examples, context, mean, step, spacing), [float(coarse), 0.8 * fine])
 
 
 def surface_step(mean: Mesh, voxel: float) -> float:
@@ -92,7 +93,9 @@ def surface_step(mean: Mesh, voxel: float) -> float:
     return max(voxel, float(np.sqrt(mean.area)) / 170)
 
 
-def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, step: float) -> BoundaryNet:
+def _train(
+    examples: Sequence[SurfaceExample], context: Context, mean: Mesh, step: float, spacing: float
+) -> BoundaryNet:
     rng = context.rng("boundary", f"{step:.4g}")
     plan, encoding, interior = BoundaryNetTraining(), PositionalEncoding(), Interior()
     patterns = (box_pattern(15, 3, 3) * [1, 1.5, 1.5], box_pattern(7, 3, 3) * [1, 2, 2])
@@ -138,7 +141,7 @@ def _train(examples: Sequence[SurfaceExample], context: Context, mean: Mesh, ste
         plan.samples * context.effort,
         rng,
     )
-    stride = max(1, int((1.7 * step / mean.edge_length) ** 2))
+    stride = max(1, int((spacing * step / mean.edge_length) ** 2))
     return BoundaryNet(
         probe, network, offsets, places.astype(np.float32), guides.astype(np.float32), stride, encoding, interior
     )

@@ -18,6 +18,7 @@ _ALIGNING_POINTS = 300
 _SPRING = 0.01  # holds the anatomy's rotation about an axis that the shape hardly fixes, such as a tube's
 _HINT_GAINS = 0.8  # of the squared distance without it
 _WARPS = (0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.12, 0.1)  # each step's cell, as a share of the radius
+_ROUGH_WARPS = (0.5, 0.35, 0.25, 0.18)
 _STIFFNESSES = (6.0, 1.5)
 _SHRUNK = 1e-3  # the size of a lacking part, beside its usual one
 
@@ -47,8 +48,13 @@ def draw_mesh(
     return draw_template(model.mean, surface, rotation, start) if surface else None
 
 
-def draw_template(template: Mesh, target: Isosurface, rotation: np.ndarray, start: Mesh | None = None) -> Drawing:
-    """`draw_mesh`, for any closed `template` of the structure's usual size, in the anatomy's axes."""
+def draw_template(
+    template: Mesh, target: Isosurface, rotation: np.ndarray, start: Mesh | None = None, *, rough: bool = False
+) -> Drawing:
+    """`draw_mesh`, for any closed `template` of the structure's usual size, in the anatomy's axes.
+
+    A `rough` drawing follows only the broad form, in a third of the time.
+    """
     numbers = template.surface_numbers  # found once for a model, and handed on to each moved mesh
     mesh, hint = template.moved(template.vertices @ rotation.T), None
     if start is not None:
@@ -58,8 +64,9 @@ def draw_template(template: Mesh, target: Isosurface, rotation: np.ndarray, star
     for group in grouped(mesh, target, placed=hint is not None):
         own = np.isin(numbers, group.surfaces)
         points = np.isin(target.owners, group.components)
-        vertices[own], present[own] = _followed(mesh.part(own), target, points, hint).vertices, True
-    drawn = _with_volume(unfolded(_with_volume(mesh.moved(vertices).part(present), target), 9), target)
+        vertices[own], present[own] = _followed(mesh.part(own), target, points, hint, rough).vertices, True
+    drawn = mesh.moved(vertices).part(present)
+    drawn = drawn if rough else _with_volume(unfolded(_with_volume(drawn, target), 9), target)
     if present.all():
         return Drawing(drawn, drawn, target.seen(drawn.vertices))
     vertices[~present] = Similarity.fit(mesh.vertices[present], drawn.vertices).apply(mesh.vertices[~present])
@@ -88,7 +95,7 @@ def level_surface(field: Volume) -> Mesh:
     return mesh if mesh.volume > 0 else Mesh(mesh.vertices, faces[:, ::-1])
 
 
-def _followed(mesh: Mesh, target: Isosurface, points: np.ndarray, hint: Similarity | None) -> Mesh:
+def _followed(mesh: Mesh, target: Isosurface, points: np.ndarray, hint: Similarity | None, rough: bool) -> Mesh:
     """`mesh` on these `points` of the target: by an affine map, by bending space ever more finely, as a membrane."""
     cloud, real = target.cloud[points], target.shown[points]
     order = spatial_order(mesh.vertices)
@@ -103,10 +110,12 @@ def _followed(mesh: Mesh, target: Isosurface, points: np.ndarray, hint: Similari
         seeking = target.view.contains(source.points), real[chosen]
         return source, pulls(source, cloud[chosen], max(np.sqrt(cloud.area / count), coarsest), seeking)
 
-    for share in _WARPS:
+    for share in _ROUGH_WARPS if rough else _WARPS:
         cell = max(share * cloud.radius, np.sqrt(cloud.area / len(order)))
         count = int(np.clip(1.5 * cloud.area / cell**2, _ALIGNING_POINTS, max(len(order) / 3, _ALIGNING_POINTS)))
         mesh = mesh.moved(warped(mesh.vertices, *drawn_by(order[own.evenly(count)], count), cell))
+    if rough:
+        return mesh
     back = np.argsort(order)
     for stiffness in _STIFFNESSES:
         _, pull = drawn_by(order, len(order))

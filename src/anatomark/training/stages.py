@@ -1,6 +1,7 @@
 """Training every stage of one pipeline."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from anatomark.shapes.tips import find_tips
 
 _EFFORT_TO_FIND = 0.5  # where anchors only point the network to the anatomy, which it then centres on itself
 _EFFORT_TO_FOLLOW = 0.8  # of a fit that starts from the network's masks
+_SPACING_TO_FOLLOW = 2.7  # of that fit's searches, as the network has drawn the detail already
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,10 @@ def train_pipeline(
     if network and not (named or pose_varies):
         finding = replace(context, effort=context.effort * _EFFORT_TO_FIND)
     fitting = replace(cases, context=replace(context, effort=context.effort * _EFFORT_TO_FOLLOW)) if network else cases
+    follows = network and methods.cost is train_learned
+    cost = partial(train_learned, spacing=_SPACING_TO_FOLLOW) if follows else methods.cost
     fit, landmarks = context.workers.together(
-        lambda: _train_fit(fitting, shapes, methods.cost) if methods.fits_shapes(network) else None,
+        lambda: _train_fit(fitting, shapes, cost) if methods.fits_shapes(network) else None,
         lambda: train_landmarks(examples, named, pose_varies, finding, methods.detector, methods.refines_landmarks),
     )
     no_anchors = np.zeros(0, int)

@@ -69,9 +69,8 @@ class FitLabeller:
         segments, chances, unsettled = {}, {}, dict(start.meshes)
         for _ in range(self.blend.rounds):
             fitted = {}
-            for label, begun in unsettled.items():
+            for label, mesh in self.fitted(scan, unsettled, rotation).items():
                 part = parts[label]
-                mesh = fit_shape(scan, begun, rotation, part.shape, part.costs, self.fit)
                 if part.region is None:
                     segments[label] = Segment(mesh, _settledness(scan, mesh, rotation, part.costs[-1]))
                 else:
@@ -91,6 +90,13 @@ class FitLabeller:
                 if inside.any() and dice(covered[seen], inside) < self.blend.agreed:
                     unsettled[label] = drawn
         return segments
+
+    def fitted(self, scan: Scan, starts: Mapping[int, Mesh], rotation: np.ndarray) -> dict[int, Mesh]:
+        """By label, where the shape fit alone leads from each of `starts`."""
+        parts = dict(zip(self.labels, self.structures, strict=True))
+        return {
+            n: fit_shape(scan, own, rotation, parts[n].shape, parts[n].costs, self.fit) for n, own in starts.items()
+        }
 
     def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
         return LabelMap(paint({label: own.mesh for label, own in segments.items()}, grid, self.touching), grid)

@@ -9,8 +9,9 @@ from scipy import ndimage
 
 from anatomark.geometry import Grid, LabelMap, Mesh, Scan, Volume
 from anatomark.geometry.raster import bounding_box, rasterise
-from anatomark.labelling.labeller import Labeller, Segment, Start
-from anatomark.labelling.network.masks import Field, find_fields, paint_fields
+from anatomark.labelling.fitted.labeller import FitLabeller
+from anatomark.labelling.labeller import Segment, Start
+from anatomark.labelling.network.masks import clear_beyond, find_fields, paint_fields, rough_masks
 from anatomark.labelling.network.net import Chances, VoxelNet
 from anatomark.runtime.registry import stored
 from anatomark.shapes.drawing import draw_template, plain_surface
@@ -34,6 +35,10 @@ class LabelledStructure:
     volume: float
     least_volume: float
 
+    def placed(self, rotation: np.ndarray, centre: np.ndarray) -> Mesh | None:
+        """The template at its usual place, in an anatomy with these axes and this centre."""
+        return self.template and self.template.moved((self.template.vertices + self.place) @ rotation.T + centre)
+
 
 @stored("network-labeller-settings")
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class LabellerSettings:
     least_volume: float = 0.15  # of the smallest; less is a speck in the place of an absent structure
     least_cut_volume: float = 0.01  # the scan's edge may leave any part of one
     say_of_the_fit: float = 0.3  # enough to decide where the network is unsure, and never to overrule it
+    rough_start: bool = True  # of the fit, whose first steps keep to the shape model anyway
+    sure_from: float | None = 0.95  # the chance at which a coarser level's class stands, away from any edge
 
 
 @stored("network-labeller")
@@ -67,20 +74,20 @@ class NetworkLabeller:
     structures: tuple[LabelledStructure, ...]
     first_anchor: int
     offset: np.ndarray
-    fit: Labeller | None = None
+    fit: FitLabeller | None = None
     settings: LabellerSettings = LabellerSettings()
 
     def label(self, scan: Scan, start: Start) -> dict[int, Segment]:
         rotation = start.rotation
         centre = self._centre(scan, rotation, start.points[self.first_anchor :].mean(axis=0) + rotation @ self.offset)
         chances = self._chances(scan, rotation, centre)
-        if self.fit is None:
-            return self._segments(chances, scan.grid, rotation, centre, {})
-        first = self._segments(Chances(chances.array.copy(), chances.grid), scan.grid, rotation, centre, {})
-        drawn = {label: own.completed for label, own in first.items() if own.completed}
-        fitted = self.fit.label(scan, replace(start, meshes=drawn))
-        self._blend(chances, {label: own.mesh for label, own in fitted.items()})
-        return self._segments(chances, scan.grid, rotation, centre, drawn)
+        clear_beyond(chances, scan.grid)
+        starts = {}
+        if self.fit:
+            starts = self._starts(chances, scan.grid, rotation, centre)
+            self._blend(chances, self.fit.fitted(scan, starts, rotation))
+            clear_beyond(chances, scan.grid)
+        return self._segments(chances, scan.grid, rotation, centre, starts)
 
     def paint(self, segments: Mapping[int, Segment], grid: Grid) -> LabelMap:
         labels, by_size = [own.label for own in self.structures], sorted(self.structures, key=lambda own: -own.volume)
@@ -91,8 +98,9 @@ class NetworkLabeller:
     def survey(self, scan: Scan, rotation: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the coarse levels see around `centre`: each structure's volume in its usual ones, and its middle."""
         region = self.net.reader.lattice.covering(scan.grid, rotation, centre)
-        chances = self.net.chances(scan, rotation, centre, region, [self.net.reader.atlas is not None], level=1)
-        likeliest = chances.array.argmax(axis=3)
+        looks = [self.net.reader.atlas is not None]
+        chances = self.net.chances(scan, rotation, centre, region, looks, 1, self.settings.sure_from)
+        likeliest = chances.likeliest()
         index = np.nonzero(likeliest)
         weights = chances.array[(*index, likeliest[index])] / 255
         sums = [
@@ -106,8 +114,9 @@ class NetworkLabeller:
         settings, covering = self.settings, partial(self.net.reader.lattice.covering, scan.grid, rotation, centre)
         region, spare = covering(), np.zeros((2, 3), int)
         count = int(np.clip(settings.voxels_of_all_looks // np.prod(region.shape), 1, settings.most_looks))
+        looks = [n % 2 == 0 for n in range(count)]
         for _ in range(1 + settings.widenings):
-            chances = self.net.chances(scan, rotation, centre, region, [n % 2 == 0 for n in range(count)])
+            chances = self.net.chances(scan, rotation, centre, region, looks, 0, settings.sure_from)
             inside = chances.array[..., 0] < 128
             touching = np.array([[np.count_nonzero(inside.take(end, axis)) for axis in range(3)] for end in (0, -1)])
             reached = touching > settings.touching * np.count_nonzero(inside) ** (2 / 3)
@@ -117,13 +126,26 @@ class NetworkLabeller:
             region = wider
         return chances
 
+    def _starts(self, chances: Chances, view: Grid, rotation: np.ndarray, centre: np.ndarray) -> dict[int, Mesh]:
+        """For the fit: the meshes on the network's own masks."""
+        if not self.settings.rough_start:
+            first = self._segments(Chances(chances.array.copy(), chances.grid), view, rotation, centre, {})
+            return {label: own.completed for label, own in first.items() if own.completed}
+        starts = {}
+        for n, mask in rough_masks(chances, self.members, [own.form for own in self.structures]).items():
+            own = self.structures[n]
+            if own.template and self._is_large_enough(own, mask, view) and (surface := Isosurface.of(mask, view)):
+                usual = own.placed(rotation, centre)
+                starts[own.label] = draw_template(own.template, surface, rotation, usual, rough=True).completed
+        return starts
+
     def _segments(
         self, chances: Chances, view: Grid, rotation: np.ndarray, centre: np.ndarray, starts: Mapping[int, Mesh]
     ) -> dict[int, Segment]:
         segments = {}
-        for n, field in find_fields(chances, self.members, [own.form for own in self.structures], view).items():
+        for n, field in find_fields(chances, self.members, [own.form for own in self.structures]).items():
             own = self.structures[n]
-            if self._is_large_enough(own, field, view):
+            if self._is_large_enough(own, field.values, view):
                 mesh, completed = _meshes(own, field.values, view, rotation, centre, starts.get(own.label))
                 segments[own.label] = Segment(mesh, field.confidence, field.values, completed)
         return segments
@@ -165,11 +187,11 @@ class NetworkLabeller:
                 votes[box][rasterise(fitted[own.label], chances.grid.cropped(box))], heard[n + 1] = n + 1, True
         chances.hear(votes, heard, self.settings.say_of_the_fit)
 
-    def _is_large_enough(self, structure: LabelledStructure, field: Field, view: Grid) -> bool:
-        box = bounding_box(view, field.values.grid.corners)
+    def _is_large_enough(self, structure: LabelledStructure, field: Volume, view: Grid) -> bool:
+        box = bounding_box(view, field.grid.corners)
         cut = any(side.start == 0 or side.stop == count for side, count in zip(box, view.shape, strict=True))
         share = self.settings.least_cut_volume if cut else self.settings.least_volume
-        return field.volume >= share * structure.least_volume
+        return int(np.count_nonzero(field.array > 0)) * field.grid.voxel_volume >= share * structure.least_volume
 
 
 def _meshes(
@@ -182,8 +204,7 @@ def _meshes(
 ) -> tuple[Mesh, Mesh | None]:
     """The mesh on `field`, and the same with any part that it lacks."""
     if (template := structure.template) and (surface := Isosurface.of(field, view)):
-        start = start or template.moved((template.vertices + structure.place) @ rotation.T + centre)
-        drawing = draw_template(template, surface, rotation, start)
+        drawing = draw_template(template, surface, rotation, start or structure.placed(rotation, centre))
         return drawing.mesh, drawing.completed
     mesh = plain_surface(field)
     assert mesh is not None  # a field has a positive voxel

@@ -8,13 +8,15 @@ from scipy import ndimage
 
 from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.geometry.overlap import dice
-from anatomark.geometry.raster import Box, bounding_box
+from anatomark.geometry.raster import Box, bounding_box, box_of
 from anatomark.geometry.sampling import resample
 from anatomark.labelling.network.net import Chances
 from anatomark.runtime.compiled import kernel
 from anatomark.shapes.form import Form
 
 _SPARE = 3  # voxels around a mask, in which its chance dies away
+_CHANCE_UNIT, _MARGIN_UNIT = np.float32(1 / 255), np.float32(1 / 510)
+_ALL = (slice(0, None),) * 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,34 +26,56 @@ class Field:
     values: Volume
     confidence: float
 
-    @property
-    def volume(self) -> float:
-        return np.count_nonzero(self.values.array > 0) * self.values.grid.voxel_volume
 
-
-def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form], view: Grid) -> dict[int, Field]:
-    """By structure, for those that have a voxel in `view`. `members` is [class, structure]. It alters `chances`.
+def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form]) -> dict[int, Field]:
+    """By structure, for those that have a voxel. `members` is [class, structure]. It alters `chances`.
 
     A voxel has its likeliest class. If that makes an island which `forms` do not allow, it takes the next likeliest.
     """
-    array = chances.array
-    array[~_in_view(chances.grid, view)] = 0
-    likeliest = array.argmax(axis=3).astype(np.uint8)
-    boxes, first = _boxes(likeliest, members), {}
+    array, likeliest = chances.array, chances.likeliest()
+    boxes, first, changed = _boxes(likeliest, members), {}, [np.empty((0, 3), int)]
     for n, box in boxes.items():
-        first[n] = margins, _ = _read(array, box, members[:, n])
-        kept = forms[n].cleaned(margins > 0)
-        array[box][(margins > 0) & ~kept] *= ~members[:, n]
-        array[box][kept & (likeliest[box] == 0)] = 255 * (np.arange(len(members)) == n + 1)
-    fields = {}
+        margins, own = _read(array, box, members[:, n])
+        kept = forms[n].cleaned(inside := margins > 0)
+        first[n] = margins, own, kept
+        if kept is not inside:
+            voxels = np.column_stack(np.unravel_index(np.flatnonzero(kept != inside), kept.shape))
+            added, voxels = kept[tuple(voxels.T)], voxels + [side.start for side in box]
+            filled = voxels[added & (likeliest[tuple(voxels.T)] == 0)]
+            array[tuple(voxels[~added].T)] *= ~members[:, n]
+            array[tuple(filled.T)] = 255 * (np.arange(len(members)) == n + 1)
+            changed += [voxels[~added], filled]
+    fields, voxels = {}, np.concatenate(changed)
     for n, box in boxes.items():
-        margins, own = _read(array, box, members[:, n])[0], first[n][1]
-        kept = forms[n].cleaned(margins > 0)
+        margins, own, kept = first.pop(n)
+        low = [side.start for side in box]
+        if len(near := voxels[((voxels >= low) & (voxels < np.add(low, kept.shape))).all(axis=1)]):
+            margins[tuple((near - low).T)] = _read(array[tuple(near.T)][None, None], _ALL, members[:, n])[0].ravel()
+            kept = kept if np.array_equal(margins > 0, kept) else forms[n].cleaned(margins > 0)
         if kept.any():
-            values = Volume(np.where(kept, np.abs(margins), -np.abs(margins)), chances.grid.cropped(box))
-            tight = _widened(ndimage.find_objects(kept.view(np.uint8))[0])
-            fields[n] = Field(values.cropped(tight), dice(own / 255, kept))
+            tight = box_of(kept, _SPARE)
+            values = np.abs(margins[tight]) * np.where(kept[tight], _MARGIN_UNIT, -_MARGIN_UNIT)
+            fields[n] = Field(Volume(values, chances.grid.cropped(box).cropped(tight)), dice(own * _CHANCE_UNIT, kept))
     return fields
+
+
+def rough_masks(chances: Chances, members: np.ndarray, forms: Sequence[Form]) -> dict[int, Volume]:
+    """Like `find_fields` but far quicker, as plain masks. An island that is dropped goes to no other structure."""
+    likeliest = chances.likeliest()
+    return {
+        n: Volume(forms[n].cleaned(members[:, n].take(likeliest[box])), chances.grid.cropped(box))
+        for n, box in _boxes(likeliest, members).items()
+    }
+
+
+def clear_beyond(chances: Chances, view: Grid) -> None:
+    """Take all chances from the voxels that do not reach into `view`."""
+    grid = chances.grid
+    slack = 0.5 * np.abs(view.world_to_index[:3, :3] @ grid.axes).sum(axis=1)
+    ends = view.to_index(grid.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(grid.shape) - 1)))
+    if not ((ends > -0.5 - slack) & (ends < np.array(view.shape) - 0.5 + slack)).all():
+        wider = Grid.from_axes((1, 1, 1), view.axes * (view.shape + 2 * slack), view.corners.mean(axis=0))
+        chances.array[resample(Volume(np.ones((1, 1, 1), np.uint8), wider), grid, outside=0).array == 0] = 0
 
 
 def paint_fields(fields: Mapping[int, Volume], overlapping: Collection[tuple[int, int]], grid: Grid) -> LabelMap:
@@ -65,16 +89,6 @@ def paint_fields(fields: Mapping[int, Volume], overlapping: Collection[tuple[int
             covered[label] = np.zeros(grid.shape, bool, order="F")
             covered[label][box] = inside
     return LabelMap(labels, grid, covered=covered)
-
-
-def _in_view(grid: Grid, view: Grid) -> np.ndarray:
-    """Whether each voxel reaches into `view`."""
-    slack = 0.5 * np.abs(view.world_to_index[:3, :3] @ grid.axes).sum(axis=1)
-    ends = view.to_index(grid.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(grid.shape) - 1)))
-    if ((ends > -0.5 - slack) & (ends < np.array(view.shape) - 0.5 + slack)).all():
-        return np.ones(grid.shape, bool)
-    wider = Grid.from_axes((1, 1, 1), view.axes * (view.shape + 2 * slack), view.corners.mean(axis=0))
-    return resample(Volume(np.ones((1, 1, 1), np.uint8), wider), grid, outside=0).array > 0
 
 
 def _boxes(likeliest: np.ndarray, members: np.ndarray) -> dict[int, Box]:
@@ -91,8 +105,8 @@ def _widened(box: Box) -> Box:
 
 
 def _read(chances: np.ndarray, box: Box, member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By how much a structure's likeliest class leads all others, and 255 times the structure's chance."""
-    margins, own = np.empty((2, *chances[box].shape[:3]), np.float32)
+    """By how much a structure's likeliest class leads all others, and the structure's chance, in their units."""
+    margins, own = (np.empty(chances[box].shape[:3], np.int16) for _ in range(2))
     _compare(chances, np.array([side.start for side in box]), 255 * member.astype(np.uint8), margins, own)
     return margins, own
 
@@ -109,4 +123,4 @@ def _compare(chances: np.ndarray, first: np.ndarray, member: np.ndarray, margins
                     inside, summed = max(inside, row[k, n]), summed + row[k, n]
                 for other in range(len(member) if inside else 0):
                     outside = max(outside, row[k, other] & ~member[other])
-                margins[i, j, k], own[i, j, k] = (inside - outside - 0.5) / 255 if inside else -1, summed
+                margins[i, j, k], own[i, j, k] = 2 * (inside - outside) - 1 if inside else -510, summed

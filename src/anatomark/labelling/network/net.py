@@ -7,8 +7,8 @@ import numpy as np
 
 from anatomark.geometry import Grid, Scan
 from anatomark.labelling.network.inputs import CellReader, Sight
-from anatomark.learning.loss import softmax
-from anatomark.learning.pyramid import Level, unfold
+from anatomark.labelling.network.look import Look
+from anatomark.learning.pyramid import Level
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 
@@ -19,6 +19,10 @@ class Chances:
 
     array: np.ndarray
     grid: Grid
+
+    def likeliest(self) -> np.ndarray:
+        """Each voxel's likeliest class."""
+        return _likeliest(self.array.reshape(-1, self.array.shape[3])).reshape(self.array.shape[:3])
 
     def hear(self, votes: np.ndarray, heard: np.ndarray, say: float) -> None:
         """Give each voxel's vote for a class this share, unless its likeliest class is not among the `heard`."""
@@ -34,11 +38,19 @@ class VoxelNet:
     levels: tuple[Level, ...]
 
     def chances(
-        self, scan: Scan, rotation: np.ndarray, centre: np.ndarray, region: Grid, looks: Sequence[bool], level: int = 0
+        self,
+        scan: Scan,
+        rotation: np.ndarray,
+        centre: np.ndarray,
+        region: Grid,
+        looks: Sequence[bool],
+        level: int = 0,
+        sure_from: float | None = None,
     ) -> Chances:
         """The mean of several `looks` at `region`, a grid of finest voxels, in the voxels of `level`.
 
-        Each look has its cells elsewhere. It is True if it is told where it is, from the anatomy's `centre`.
+        Each look has its cells elsewhere. It is True if it is told where it is, from the anatomy's `centre`. Where
+        the next coarser level gives one class a chance of `sure_from`, that stands.
         """
         lattice = self.reader.lattice
         scale, coarsest = lattice.scales[level], lattice.scales[-1]
@@ -53,27 +65,9 @@ class VoxelNet:
         for n, told in enumerate(looks):
             spare = (np.array([3, 5, 7]) * n * scale) % coarsest
             sight = Sight(scan, placement, centre, rotation * told, tones)
-            inputs, features = self._features(sight, level, -spare, -(-(region.shape + spare) // coarsest))
-            for depth, cells in enumerate(features):
-                logits = self.levels[level].logits(cells)
-                self.reader.add_prior(level, inputs[depth], logits)
-                softmax(logits)
-                first = np.array([depth * lattice.folds[level, 0], 0, 0]) - spare // scale
-                _add(logits.reshape(*cells.shape[:2], *lattice.folds[level], -1), first, 255 // len(looks), out)
+            look = Look(self.reader, self.levels, sight, spare, -(-(region.shape + spare) // coarsest))
+            look.add_chances(level, 255 // len(looks), sure_from, out)
         return Chances(out, Grid.from_axes(tuple(shape), region.axes * scale, region.to_world((scale - 1) / 2)))
-
-    def _features(
-        self, sight: Sight, finest: int, first: np.ndarray, cells: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The inputs and last features of the level `finest`, in the space of so many coarsest `cells`."""
-        inherited = None
-        for n in reversed(range(finest, len(self.levels))):
-            inputs = self.reader.read(sight, n, first, cells)
-            features = self.levels[n].states(inputs, inherited)[-1]
-            if n > finest:
-                folds = self.reader.lattice.folds[n]
-                inherited, cells = unfold(self.levels[n].linear("children", features), folds), cells * folds
-        return inputs, features
 
 
 @kernel
@@ -86,14 +80,11 @@ def _hear(chances: np.ndarray, votes: np.ndarray, heard: np.ndarray, say: int) -
 
 
 @kernel
-def _add(chances: np.ndarray, first: np.ndarray, weight: int, out: np.ndarray) -> None:
-    """Add one slice of cells, [row, column, voxel in the cell (3 axes), class], from the voxel `first` on."""
-    rows, columns, deep, high, wide, _ = chances.shape
-    gain, half = np.float32(weight), np.float32(0.5)
-    for z in range(max(first[0], 0), min(first[0] + deep, out.shape[0])):
-        for y in range(min(first[1] + rows * high, out.shape[1])):
-            row, b = divmod(y - first[1], high)
-            for x in range(min(first[2] + columns * wide, out.shape[2])):
-                column, c = divmod(x - first[2], wide)
-                for k in range(out.shape[3]):
-                    out[z, y, x, k] += np.uint8(gain * chances[row, column, z - first[0], b, c, k] + half)
+def _likeliest(chances: np.ndarray) -> np.ndarray:
+    likeliest = np.zeros(len(chances), np.uint8)
+    for n in range(len(chances)):
+        most = chances[n, 0]
+        for k in range(1, chances.shape[1] if most < 160 else 0):  # rounding lets chances sum to a little over 255
+            if chances[n, k] > most:
+                likeliest[n], most = k, chances[n, k]
+    return likeliest
