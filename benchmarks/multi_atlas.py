@@ -1,4 +1,4 @@
-"""Times multi-atlas ANTs SyN on one scan, on one thread, and prints its CPU seconds.
+"""Times multi-atlas ANTs SyN on one scan, on one thread, and prints the CPU seconds that the atlases take.
 
     python benchmarks/multi_atlas.py COHORT ATLASES MM
 
@@ -34,7 +34,7 @@ def true_pose(target, atlas):
 
 
 def main(cohort, atlases, step):
-    target, start = open_dataset(cohort / "test").cases[0], time.process_time()
+    target = open_dataset(cohort / "test").cases[0]
     image = target.read_image()
     grid = Grid.around(image.grid.corners, step, margin=-step / 2)
 
@@ -42,7 +42,8 @@ def main(cohort, atlases, step):
         return ants.from_numpy(volume.array, origin=tuple(grid.index_to_world[:3, 3]), spacing=(step,) * 3)
 
     fixed = as_ants(Scan.from_volume(image).resample(grid, outside=0))
-    for atlas in open_dataset(cohort / "train").cases[:atlases]:
+    cases, start = open_dataset(cohort / "train").cases[:atlases], time.process_time()
+    for atlas in cases:
         pose = true_pose(target, atlas)
         posed = Grid.from_axes(grid.shape, pose.rotation @ grid.axes, pose.apply(grid.index_to_world[:3, 3]))
         moving = as_ants(Scan.from_volume(atlas.read_image()).resample(posed, outside=0))

@@ -1,8 +1,9 @@
 """Times whole commands, reading and writing included, and prints one table. Run it on an idle Linux machine.
 
-    python benchmarks/speed.py DATA [--only train predict large start scale cores others] [--work FOLDER]
+    python benchmarks/speed.py DATA [--only train predict series large start scale cores others] [--work FOLDER]
 
 DATA holds the hippocampus, abdomen and mouse cohorts and single/. With `--work`, the models are kept for later runs.
+With `--timed-atlases N`, ANTs registers only so many atlases, and its time is scaled to all of them.
 """
 
 import argparse
@@ -14,7 +15,6 @@ import sys
 import tarfile
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,8 +59,8 @@ def row(what, *figures):
 
 
 class Benchmark:
-    def __init__(self, data, work):
-        self.data, self.work = data, work
+    def __init__(self, data, work, timed_atlases):
+        self.data, self.work, self.timed_atlases = data, work, timed_atlases
 
     def fresh(self):
         return Path(tempfile.mkdtemp(dir=self.work))
@@ -86,31 +86,29 @@ class Benchmark:
             self.model(cohort)
 
     def predict(self):
-        def peer(cohort):
-            script = Path(__file__).with_name("multi_atlas.py")
-            return float(
-                subprocess.check_output([sys.executable, script, self.data / cohort, *map(str, ATLASES[cohort])])
-            )
-
-        self.train()
-        with ThreadPoolExecutor(2) as pool:
-            peers = dict(zip(reversed(ATLASES), pool.map(peer, reversed(ATLASES)), strict=True))
-        for cohort in ATLASES:
+        script = Path(__file__).with_name("multi_atlas.py")
+        for cohort, (atlases, step) in ATLASES.items():
+            timed = min(self.timed_atlases or atlases, atlases)
+            command = [sys.executable, script, self.data / cohort, str(timed), str(step)]
+            peer = float(subprocess.check_output(command)) * atlases / timed
             count = len(list((self.data / cohort / "test/images").iterdir()))
             one, more = (self.predicting(cohort, self.repeated(cohort, n), "--jobs", 1) for n in (1, count + 1))
             each = (more.cpu - one.cpu) / count
             row(
                 f"predict, each further {cohort} scan",
                 f"{each:.2f} CPU s",
-                f"multi-atlas {peers[cohort]:.0f} CPU s",
-                f"{peers[cohort] / each:.0f} times",
+                f"multi-atlas {peer:.0f} CPU s, from {timed} of {atlases} atlases",
+                f"{peer / each:.0f} times",
             )
 
-    def large(self):
+    def series(self):
         folder = self.fresh()
         with tarfile.open(self.data / "single/liver_dicom.tar.xz") as archive:
             archive.extractall(folder / "series", filter="data")
         row("predict, 512 x 512 x 109 DICOM", self.predicting("abdomen", folder / "series"))
+
+    def large(self):
+        folder = self.fresh()
         # A whole-trunk scan, with each voxel repeated to make it 512 x 512 x 1000.
         scans = [case.read_image() for case in open_dataset(self.data / "abdomen/test").cases]
         scan = max(scans, key=lambda scan: scan.grid.shape[2] * scan.grid.spacing[2])
@@ -188,14 +186,15 @@ class Benchmark:
 
 
 if __name__ == "__main__":
-    sections = ["train", "predict", "large", "start", "scale", "cores", "others"]
+    sections = ["train", "predict", "series", "large", "start", "scale", "cores", "others"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--work", type=Path)
+    parser.add_argument("--timed-atlases", type=int)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(arguments.data, arguments.work or Path(scratch))
+        benchmark = Benchmark(arguments.data, arguments.work or Path(scratch), arguments.timed_atlases)
         benchmark.work.mkdir(exist_ok=True)
         for section in arguments.only:
             getattr(benchmark, section)()
