@@ -3,7 +3,7 @@ import pytest
 from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, pieces_and_tunnels, subject
 
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Grid, Mesh, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import random_rotations
 from anatomark.runtime.workers import Workers
@@ -12,6 +12,7 @@ from anatomark.shapes.drawing import draw_mesh, plain_surface
 from anatomark.shapes.isosurface import Isosurface
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.region import Region
+from anatomark.shapes.template import outer_surface
 
 UPRIGHT = np.eye(3)
 OUTER = ellipsoid(0, (34, 28, 38))
@@ -163,3 +164,11 @@ def test_any_mask_gets_a_finite_mesh(kidneys, wall, seed):
     drawing = draw_mesh(target, model, UPRIGHT, view=view, start=model.mean if seed % 5 == 0 else None)
     assert np.isfinite([drawing.mesh.vertices, drawing.completed.vertices]).all()
     assert np.isfinite(plain_surface(target).vertices).all()
+
+
+def test_a_template_is_the_body_and_not_a_speck_beyond_it():
+    ball = phantoms.sphere(1)
+    count, faces = len(ball.vertices), ball.faces
+    speck, cavity, body = ball.vertices + np.array([11.0, 0, 0]), 8 * ball.vertices, 9 * ball.vertices
+    mesh = Mesh(np.r_[speck, cavity, body] + 100, np.r_[faces, faces[:, ::-1] + count, faces + 2 * count])
+    assert np.array_equal(outer_surface(mesh).vertices, body + 100)

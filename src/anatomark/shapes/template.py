@@ -64,6 +64,11 @@ def _around(mask: Volume, step: float) -> Mesh:
     values -= np.sqrt(min(0.3, 0.3 * mask.grid.spacing.min() / step, 0.3 * values.max() ** 2))
     found = Components.of(values > 0)
     body = found.painted(np.arange(len(found.sizes)) == found.pieces[0])
-    mesh = level_surface(Volume(np.where(body, values, -np.abs(values)), grid))
-    # The outer surface is the one that holds the outermost vertex.
-    return mesh.part(mesh.surface_numbers == mesh.surface_numbers[mesh.vertices[:, 0].argmax()])
+    return outer_surface(level_surface(Volume(np.where(body, values, -np.abs(values)), grid)))
+
+
+def outer_surface(mesh: Mesh) -> Mesh:
+    """The surface that encloses most: not a cavity's, nor that of a speck which hangs on the body by a corner."""
+    corners = mesh.faces[:, 0]
+    volumes = np.einsum("fi,fi->f", mesh.face_vectors, mesh.vertices[corners])
+    return mesh.part(mesh.surface_numbers == np.bincount(mesh.surface_numbers[corners], volumes).argmax())

@@ -43,7 +43,7 @@ def find_tips(
 ) -> tuple[Tip, ...]:
     """The landmarks that keep to an extreme far more closely than their `scatter`. `meshes` is by label, then case."""
     best: dict[int, tuple[float, Tip]] = {}
-    for label, found in meshes.items():
+    for label, found in meshes.items() if scatter else ():
         cases = [n for n in examples if n in found]
         for direction in _DIRECTIONS:
             bare = Tip(0, label, direction, voxel, np.zeros(3))
