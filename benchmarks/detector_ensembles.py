@@ -50,7 +50,9 @@ def shuffled(found, landmark, context):
     """The control: categories of the same sizes whose members have nothing in common, with their own midway images."""
     labels = found.labels.copy()
     labels[found.compared] = context.rng("control", landmark).permutation(labels[found.compared])
-    pairs = np.array([pair for pair in combinations(found.compared, 2) if labels[pair[0]] == labels[pair[1]]])
+    pairs = np.array(
+        [pair for pair in combinations(found.compared, 2) if labels[pair[0]] == labels[pair[1]]], int
+    ).reshape(-1, 2)
     return replace(found, labels=labels, pairs=pairs, midways=register_pairs(found.patches, pairs, context.workers)[1])
 
 

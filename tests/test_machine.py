@@ -1,9 +1,12 @@
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from anatomark.landmarks.detector import Candidates, Location
+from anatomark.landmarks.members import MergedDetector
 from anatomark.registration import symmetric_demons
 from anatomark.runtime import machine
 from anatomark.sparse import ksvd, omp
@@ -54,11 +57,17 @@ def test_without_a_quota_the_whole_machine_is_used(cgroups, files):
     assert machine.available_cores() == 64 and machine.available_memory() > 2**20
 
 
+def detector_reading(place):
+    member = SimpleNamespace(find=lambda view: Candidates(np.asarray(place), np.ones(1)))
+    return MergedDetector(((member,),), step=1.0)
+
+
 @pytest.mark.parametrize(
     ("call", "shape"),
     [
         (lambda image: symmetric_demons(image, np.ones((8, 8, 8))), (8, 8, 8)),
         (lambda signals: omp(signals, np.eye(8), 2), (20, 8)),
+        (lambda place: detector_reading(place).detect(None, Location(np.eye(3), np.zeros((1, 3)))), (1, 3)),
         (lambda signals: ksvd(signals, atoms=4, sparsity=2), (20, 8)),
     ],
 )

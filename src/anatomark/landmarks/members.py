@@ -13,6 +13,7 @@ from anatomark.landmarks.patches import PATCH_SIDE, landmark_patches
 from anatomark.landmarks.view import View
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import single_threaded
 
 _SCANS_SEARCHED = 40
 _FEWEST_SEARCHED = 6
@@ -54,6 +55,7 @@ class MergedDetector:
     step: float
     keep: int = 100
 
+    @single_threaded()
     def detect(self, scan: Scan, location: Location) -> list[Candidates]:
         view = View(scan, location.rotation, self.step)
         return [self.merge([member.find(view) for member in members]) for members in self.members]

@@ -49,6 +49,7 @@ class ProfileCost:
     offsets: np.ndarray
     fit: SummedFit | None = SummedFit(logarithmic=True)
 
+    @single_threaded()
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Profiles:
         profiles = sample_profiles(scan, mesh, self.offsets, self.step, self.means.shape[1])
         deviations = profiles - self.means[:, None]

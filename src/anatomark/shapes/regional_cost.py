@@ -13,6 +13,7 @@ from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import farthest_points, least_aligned_axes, normal_frames
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import single_threaded
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.search_line import (
@@ -93,6 +94,7 @@ class RegionalDictionaryCost:
     rounds: int
     settings: RegionalSettings = RegionalSettings()
 
+    @single_threaded()
     def search(self, scan: Scan, mesh: Mesh, rotation: np.ndarray) -> Profiles:
         points, settings = line_points(mesh, self.offsets), self.settings
         frames = normal_frames(mesh.normals, self.guides[self.regions] @ rotation.T)

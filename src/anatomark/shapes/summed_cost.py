@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from anatomark.geometry import Mesh
 from anatomark.geometry.transforms import Similarity, farthest_points
 from anatomark.runtime.registry import stored
+from anatomark.runtime.workers import single_threaded
 from anatomark.shapes.cost import Profiles
 from anatomark.shapes.membrane import relaxed, unfolded
 from anatomark.shapes.model import ShapeModel
@@ -39,6 +40,7 @@ class SummedFit:
     logarithmic: bool = False  # sums log(1 + cost), for a cost whose few huge values would outvote the rest
     levelled: bool = False  # for a cost that is lower on one side of every surface: see `without_pressure`
 
+    @single_threaded()
     def run(self, search: Callable[[Mesh, float], Profiles], start: Mesh, model: ShapeModel) -> Mesh:
         """`search(mesh, reach)` gives costs at even offsets, over at least +/- `reach` mm."""
         shape, radius = PosedShape.mean_at(model, start), start.radius
