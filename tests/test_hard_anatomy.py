@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, pieces_and_tunnels, subject, write_case
 
@@ -190,6 +191,14 @@ def test_one_or_two_landmarks_are_enough(request, model, within):
         assert result.labels is None and result.landmarks.present.all()
         for name in model.landmark_names:
             assert np.linalg.norm(result.landmarks[name] - case.place(np.array(POINTS[name]))) < within
+
+
+@pytest.mark.parametrize("axis", np.eye(3))
+def test_a_subject_that_lies_askew_gets_the_same_landmarks(two_points, axis):
+    image, turn = subject(100, SHAPES).image, np.eye(4)
+    turn[:3, :3] = Rotation.from_rotvec(45 * axis, degrees=True).as_matrix()
+    upright, askew = two_points.predict(image), two_points.predict(Volume(image.array, image.grid.moved(turn)))
+    assert np.linalg.norm(askew.landmarks.positions @ turn[:3, :3] - upright.landmarks.positions, axis=1).max() < 2
 
 
 def test_a_landmark_beyond_the_scan_is_missing(two_points):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anatomark.geometry import Scan
+from anatomark.geometry.transforms import rotation_angle
 from anatomark.landmarks.detector import Candidates, Detector, DetectorTrainer, LandmarkExample, Location
 from anatomark.landmarks.learned.locator import Locator, train_locator
 from anatomark.landmarks.learned.point_net import PointNet, sightings, train_point_net
@@ -18,6 +19,7 @@ _SAMPLES_IN_ALL = 8_000_000
 _SAMPLES_EACH = (300_000, 700_000)  # the least and the most for one of the user's landmarks
 _SAMPLES_AN_ANCHOR = 200_000
 _UPRIGHT_MARGIN = 1.2
+_EFFORT_FOR_ONE = 0.3
 
 
 @stored("placing-settings")
@@ -35,6 +37,8 @@ class PlacingSettings:
     prior_weight: float = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
     error_share: float = 0.25  # of the votes' scatter that is left in their mean
     turned_evidence: float = 0.4  # the least for an orientation that no training scan had
+    least_tilt: float = 15  # degrees: the networks bear less, and the compass errs by half as much
+    tilt_margin: float = 1.03  # times the upright strength, that a tilted placement must have
 
     def score(self, support: np.ndarray) -> float:
         """A landmark in view counts for a location if it is well supported, and against it if not."""
@@ -99,15 +103,20 @@ class LandmarkModel:
         return self.locator.compass is not None and not (self.upright_margin and np.array_equal(rotation, np.eye(3)))
 
     def place(self, scan: Scan) -> Placement:
-        if self.upright_margin is None:
-            return self._place(scan)
-        upright, turned = replace(self, locator=replace(self.locator, compass=None))._place(scan), self._place(scan)
-        stronger = turned.strength > self.upright_margin * upright.strength
-        return turned if stronger and turned.evidence > self.settings.turned_evidence else upright
+        """Unless pose varied in training, the scan is taken as it lies if no other orientation is clearly stronger."""
+        if self.upright_margin:
+            other, margin = self._place(scan, None), self.upright_margin
+        elif rotation_angle(tilt := self.locator.tilt(scan)) > self.settings.least_tilt:
+            other, margin = self._place(scan, tilt), self.settings.tilt_margin
+        else:
+            return self._place(scan, None)
+        upright = self._place(scan, np.eye(3))
+        stronger = other.strength > margin * upright.strength
+        return other if stronger and other.evidence > self.settings.turned_evidence else upright
 
-    def _place(self, scan: Scan) -> Placement:
+    def _place(self, scan: Scan, axes: np.ndarray | None) -> Placement:
         """Where the networks do not bear out the locator, other locations are tried and the best is kept."""
-        location, agreement = self.locator.locate(scan)
+        location, agreement = self.locator.locate(scan, axes)
         guess = self._try(scan, location)
         if guess.mean_support < self.settings.convincing:
             others = [self._try(scan, other) for other in self._other_locations(scan, location)]
@@ -117,7 +126,7 @@ class LandmarkModel:
         else:
             candidates = self.detector.detect(scan, guess.location)
             chosen, detected = self.locator.spatial.choose(candidates, guess.location, self.locator.error, scan.grid)
-        rotation = self.locator.rotation(chosen)
+        rotation = self.locator.rotation(chosen) if axes is None else axes
         estimates = [net.refine(scan, at, rotation) for net, at in zip(self.nets, chosen, strict=True)]
         refined, errors = np.array([at for at, _ in estimates]), np.array([error for _, error in estimates])
         # A landmark inferred to lie out of view must not be dragged in by probes that see something else.
@@ -208,6 +217,12 @@ def _likeliest_near(candidates: Candidates, position: np.ndarray, width: float) 
     return float(np.max(candidates.likelihoods * np.exp(-((distances / width) ** 4)), initial=0))
 
 
+def suited(context: Context, cases: int) -> Context:
+    """A single case is soon learnt by heart, so its training is cut short."""
+    most = _EFFORT_FOR_ONE * max(context.effort, 1) if cases == 1 else np.inf
+    return replace(context, effort=min(context.effort, most))
+
+
 def train_landmarks(
     examples: Sequence[LandmarkExample],
     named: int,
@@ -217,7 +232,7 @@ def train_landmarks(
     refines: bool,
 ) -> LandmarkModel:
     """The first `named` landmarks are the user's. The rest only start the shape fit, and get less training."""
-    spatial = SpatialModel.learn(examples, context.voxel, context.extent)
+    spatial, context = SpatialModel.learn(examples, context.voxel, context.extent), suited(context, len(examples))
     margin = _UPRIGHT_MARGIN if not pose_varies and len(examples) < FEWEST_TO_COMPARE else None
     mirror, partners = mirror_partners(spatial.mean[:named], spatial.scatter[:named])
     each = float(np.clip(_SAMPLES_IN_ALL / max(named, 1), *_SAMPLES_EACH))

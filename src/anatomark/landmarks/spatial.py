@@ -11,7 +11,9 @@ from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
 from anatomark.runtime.registry import stored
 
 FEWEST_TO_COMPARE = 3  # cases, below which neither their variation nor a model's errors can be measured
-_USUAL_SCATTER = 1 / 60  # of a scan's side
+# A few landmarks tend to mark whole organs, and many to mark small features. So where their scatter cannot be measured,
+# it is a scan's side cut into this many parts for each landmark, within these limits.
+_SCATTER_PARTS_EACH, _SCATTER_PARTS = 2.5, (30, 100)
 
 
 @stored("spatial-settings")
@@ -56,7 +58,8 @@ class SpatialModel:
         residuals = shapes - mean - (shapes - mean).mean(axis=1, keepdims=True)
         counts = np.maximum(residuals[..., 0].count(axis=0), 1)
         variances = (residuals**2).mean(axis=(0, 2)).filled(0)
-        assumed = max(FEWEST_TO_COMPARE - len(shapes), 0) / 2 * (_USUAL_SCATTER * extent) ** 2
+        usual = extent / np.clip(_SCATTER_PARTS_EACH * len(mean), *_SCATTER_PARTS)
+        assumed = max(FEWEST_TO_COMPARE - len(shapes), 0) / 2 * usual**2
         scatter = np.sqrt((counts * variances + 3 * variances.mean()) / (counts + 2) + voxel**2 + assumed)
         scaled = (residuals / np.sqrt(counts)[:, None]).filled(0).reshape(len(shapes), -1)
         _, singular, modes = np.linalg.svd(scaled, full_matrices=False)

@@ -55,7 +55,7 @@ SCHEMA = {
     "usual-view": Part("voxels fields"),
     # Landmarks
     "landmark-model": Part("locator detector nets refines", settings=node("placing-settings"), upright_margin=None),
-    "locator": Part("spatial probe network compass beacons extent", settings=node("locator-settings")),
+    "locator": Part("spatial probe network compass beacons extent", settings=node("locator-settings"), tilt_compass=None),
     "locator-settings": Part(
         vote_parts=4,
         error_parts=25,
@@ -71,6 +71,9 @@ SCHEMA = {
         compass_rounds=6,
         hypotheses=4,
         distinct_degrees=30,
+        tilt_particles=64,
+        tilt_rounds=4,
+        tilt_spread=15,
     ),
     "merged-detector": Part("members step keep"),
     "patch-pca": Part("mean modes variances residual", residual_directions=100),
@@ -86,6 +89,8 @@ SCHEMA = {
         prior_weight=0.3,
         error_share=0.25,
         turned_evidence=0.4,
+        least_tilt=15,
+        tilt_margin=1.03,
     ),
     "point-net": Part("probe network reach usual_pile", settings=node("point-net-settings")),
     "point-net-settings": Part(
@@ -126,13 +131,15 @@ SCHEMA = {
     "pose-search": Part("templates settings"),
     "pose-search-settings": Part(
         "starting_templates part_shares starts tolerance distinct finalists stiffness judges unseen_cost"
-        " smallest_piece whole_starts"
+        " smallest_piece whole_starts",
+        loose_tolerance=None,
     ),
     "surface-landmark-model": Part(
         "search transfer spatial detector nets refines voxel extent heights on_surface mirror_cost settings placing"
     ),
     "surface-placing-settings": Part(
-        "close_call most_poses good_fit network_share broken_off broken_off_gaps broken_off_spread"
+        "close_call most_poses good_fit network_share broken_off broken_off_gaps broken_off_spread",
+        least_evidence=0,
     ),
     "surface-template": Part("points normals spacing landmarks"),
     # Shapes and boundary costs

@@ -1,7 +1,7 @@
 """The locating stage: which way the anatomy lies in a scan, and roughly where."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class LocatorSettings:
     compass_rounds: int = 6  # for the particles to settle
     hypotheses: int = 4  # orientations that are tried, as nearly symmetric anatomy has several likely ones
     distinct_degrees: float = 30  # nearer orientations are one, which the vote then corrects
+    tilt_particles: int = 64  # few are needed where all start about upright
+    tilt_rounds: int = 4  # they then come from 60 degrees away
+    tilt_spread: float = 15  # degrees, so that their errors differ
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class LocatorTraining:
 _VOTING = LocatorTraining()
 # The compass starts from any orientation, and needs more of the anatomy in view to tell its axes.
 _COMPASS = LocatorTraining(crop=0.3, keep=0.5, spread_parts=14, degrees=(12, 30, 80))
+_TILT_COMPASS = replace(_COMPASS, samples=400_000)  # it need not tell a near symmetry from the truth
 
 
 @stored("locator")
@@ -71,7 +75,8 @@ _COMPASS = LocatorTraining(crop=0.3, keep=0.5, spread_parts=14, degrees=(12, 30,
 class Locator:
     """Probes all over the scan vote, through `network`, for the landmarks numbered `beacons`.
 
-    Where pose varies, `compass` first turns probes of random orientation towards the anatomy's axes.
+    Where pose varies, `compass` first turns probes of random orientation towards the anatomy's axes. Where it does not,
+    `tilt_compass` turns upright ones, in case a subject lies askew.
     """
 
     spatial: SpatialModel
@@ -81,6 +86,7 @@ class Locator:
     beacons: np.ndarray
     extent: float
     settings: LocatorSettings = LocatorSettings()
+    tilt_compass: Network | None = None
 
     @property
     def unit(self) -> float:
@@ -92,11 +98,11 @@ class Locator:
         """A generous standard error of the located positions, in mm."""
         return self.extent / self.settings.error_parts
 
-    def locate(self, scan: Scan) -> tuple[Location, float]:
-        """The location, and the share of probes near it that agree with it."""
+    def locate(self, scan: Scan, axes: np.ndarray | None = None) -> tuple[Location, float]:
+        """The location, and the share of probes near it that agree with it. The anatomy's `axes` may be given."""
         rough, dense = self.settings.rough_parts, self.settings.dense_parts
-        if self.compass is None:
-            return self._vote(scan, np.eye(3), dense)
+        if axes is not None or self.compass is None:
+            return self._vote(scan, np.eye(3) if axes is None else axes, dense)
         votes = (self._vote(scan, rotation, rough) for rotation in self._rotations(scan, self.compass))
         location, _ = max(votes, key=lambda vote: vote[1])
         # Each vote gives better axes for the next.
@@ -106,6 +112,14 @@ class Locator:
     def rotation(self, positions: np.ndarray) -> np.ndarray:
         """The anatomy's axes, given all landmarks."""
         return np.eye(3) if self.compass is None else Similarity.fit(self.spatial.mean, positions).rotation
+
+    def tilt(self, scan: Scan) -> np.ndarray:
+        """The anatomy's axes, if they lie within about 60 degrees of the scan's."""
+        if self.tilt_compass is None:
+            return np.eye(3)
+        own = self.settings
+        frames, errors = self._settled(scan, self.tilt_compass, own.tilt_particles, own.tilt_rounds, own.tilt_spread)
+        return nearest_rotation(np.tensordot(errors**-own.weight_power, frames, 1))
 
     def _vote(self, scan: Scan, rotation: np.ndarray, density: int) -> tuple[Location, float]:
         settings = self.settings
@@ -129,21 +143,29 @@ class Locator:
 
     def _rotations(self, scan: Scan, compass: Network) -> list[np.ndarray]:
         """A few distinct orientations at which the particles settle, the surest first."""
-        rng, settings = np.random.default_rng(0), self.settings
-        centres = scan.grid.to_world(rng.uniform(0.15, 0.85, (settings.particles, 3)) * scan.grid.shape)
-        frames = random_rotations(rng, settings.particles)
-        for _ in range(settings.compass_rounds):
-            outputs = compass(self.probe.read(scan, centres, frames))
-            votes, errors = read_votes(outputs.reshape(len(centres), -1, 4), centres, frames, self.unit)
-            axes = np.swapaxes(votes[:, 1:] - centres[:, None], 1, 2)
-            centres, frames = votes[:, 0], nearest_rotation(axes)
-        surest = frames[np.argsort(errors[:, 1:].mean(axis=1), kind="stable")]
+        settings = self.settings
+        frames, errors = self._settled(scan, compass, settings.particles, settings.compass_rounds)
+        surest = frames[np.argsort(errors, kind="stable")]
         distinct: list[np.ndarray] = []
         while len(surest) and len(distinct) < settings.hypotheses:
             alike = rotation_angle(surest[0].T @ surest) < settings.distinct_degrees
             distinct.append(nearest_rotation(surest[alike][:20].sum(axis=0)))
             surest = surest[~alike]
         return distinct
+
+    def _settled(
+        self, scan: Scan, compass: Network, count: int, rounds: int, degrees: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The last frames of particles that start turned by about `degrees`, or anyhow, and the error of each."""
+        rng = np.random.default_rng(0)
+        centres = scan.grid.to_world(rng.uniform(0.15, 0.85, (count, 3)) * scan.grid.shape)
+        frames = random_rotations(rng, count, degrees)
+        for _ in range(rounds):
+            outputs = compass(self.probe.read(scan, centres, frames))
+            votes, errors = read_votes(outputs.reshape(count, -1, 4), centres, frames, self.unit)
+            axes = np.swapaxes(votes[:, 1:] - centres[:, None], 1, 2)
+            centres, frames = votes[:, 0], nearest_rotation(axes)
+        return frames, errors[:, 1:].mean(axis=1)
 
 
 def train_locator(
@@ -160,8 +182,9 @@ def train_locator(
         if e.present.any()
     ]
 
-    def train(compass: bool) -> Network:
-        rng, plan = context.rng("locator", compass), _COMPASS if compass else _VOTING
+    def train(plan: LocatorTraining) -> Network:
+        compass = plan is not _VOTING
+        rng = context.rng("locator", compass)
 
         def draw(case: tuple[LandmarkExample, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
             example, positions = case
@@ -187,8 +210,10 @@ def train_locator(
         supply = supply_from(cases, draw, rng)
         return train_network(supply, loss, plan.hidden, outputs, plan.samples * context.effort, rng)
 
-    network, *compass = context.workers.map(train, [False, True] if pose_varies else [False])
-    return Locator(spatial, probe, network, compass[0] if compass else None, beacons, extent)
+    network, compass = context.workers.map(train, [_VOTING, _COMPASS if pose_varies else _TILT_COMPASS])
+    if pose_varies:
+        return Locator(spatial, probe, network, compass, beacons, extent)
+    return Locator(spatial, probe, network, None, beacons, extent, tilt_compass=compass)
 
 
 def _lattice(grid: Grid, spacing: float, most: int) -> np.ndarray:

@@ -23,6 +23,7 @@ from anatomark.runtime.registry import stored
 class SurfaceSettings:
     close_call: float = 1.12  # a pose that costs less than this times the best is put to the networks too
     most_poses: int = 3
+    least_evidence: float = 0.4  # less support from the networks is chance, and speaks for no pose
     good_fit: float = 0.5  # the share of a specimen that lies on a template, from which it raises no doubt
     network_share: float = 0.75  # of the way from the templates' position to the network's: their errors differ
     broken_off: float = 0.8  # scatters from the surface, plus its likeness, at which a landmark is missing
@@ -62,7 +63,7 @@ class SurfaceLandmarkModel:
         assert scan.surface is not None
         poses = self.search.poses(scan.surface.cloud, self.mirror_cost)[: self.settings.most_poses]
         tried = [(self._try(scan.surface, p), p) for p in poses if p.cost <= self.settings.close_call * poses[0].cost]
-        return max(tried, key=lambda pair: pair[0].evidence / pair[1].cost ** 2)[0]
+        return max(tried, key=lambda pair: max(pair[0].evidence, self.settings.least_evidence) / pair[1].cost ** 2)[0]
 
     def _try(self, surface: SampledSurface, pose: Pose) -> Placement:
         settings, spatial = self.settings, self.spatial

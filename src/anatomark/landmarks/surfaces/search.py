@@ -34,6 +34,7 @@ class SearchSettings:
     starts: int = 500  # on each, for each side: those whose spread along the axes is most like the specimen's
     whole_starts: int = 16  # of those for a whole specimen, which few points must not rule out
     tolerance: float = 0.04  # the distance at which a point counts half
+    loose_tolerance: float | None = 0.12  # poses are also judged by this, as an unlike specimen fits nowhere closely
     distinct: float = 0.2  # maps that move the points less than this apart are one
     finalists: int = 4  # for each side
     stiffness: float = 0.03  # against shearing them
@@ -76,7 +77,11 @@ class PoseSearch:
         fits = [template.fit(patch, starts, tolerances, settings.stiffness) for template in self.templates]
         misfits, maps = (np.stack(each, axis=1) for each in zip(*fits, strict=True))
         unseen = [self._unseen(body, template, maps[:, n]) for n, template in enumerate(self.templates)]
-        costs = np.sort(misfits + np.transpose(unseen))[:, : settings.judges].mean(axis=1)
+        judged = misfits
+        if settings.loose_tolerance:
+            loose = np.array([settings.loose_tolerance * body.radius])
+            judged = np.transpose([own.fit(patch, maps[:, n], loose)[0] for n, own in enumerate(self.templates)])
+        costs = np.sort((misfits + judged) / 2 + np.transpose(unseen))[:, : settings.judges].mean(axis=1)
         costs *= np.where(np.linalg.det(starts) < 0, mirror_cost or 1, 1)
         poses = sorted(map(Pose, maps, misfits, costs.tolist()), key=lambda pose: pose.cost)
         return [poses[n] for n in _distinct(np.array([pose.best for pose in poses]), body, 2 * settings.distinct)]

@@ -9,6 +9,7 @@ from anatomark.geometry.cloud import Cloud
 from anatomark.landmarks.detector import DetectorTrainer, LandmarkExample
 from anatomark.landmarks.learned.point_net import PointNet, PointNetTraining, sightings, train_point_net
 from anatomark.landmarks.learned.symmetry import mirror_partners
+from anatomark.landmarks.placing import suited
 from anatomark.landmarks.spatial import SpatialModel
 from anatomark.landmarks.surfaces.drawing import drawn
 from anatomark.landmarks.surfaces.model import SurfaceLandmarkModel
@@ -49,7 +50,7 @@ def train_on_surfaces(
     maps = common_frame([surface.cloud for surface in surfaces], np.array([e.positions for e in examples]))
     clouds = [resized(surface.cloud, each) for surface, each in zip(surfaces, maps, strict=True)]
     extent = float(np.sqrt(np.median([cloud.area for cloud in clouds])))
-    context = replace(context, voxel=extent / _VOXELS_A_SIDE, extent=extent * _AS_A_SCAN)
+    context = replace(suited(context, len(examples)), voxel=extent / _VOXELS_A_SIDE, extent=extent * _AS_A_SCAN)
     scans = context.workers.map(lambda cloud: drawn(cloud, context.voxel), clouds)
     posed = [
         replace(e, scan=scan, positions=moved(e.positions, each), rotation=np.eye(3))
