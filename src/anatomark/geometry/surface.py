@@ -35,6 +35,10 @@ class SampledSurface:
     def _tree(self) -> KDTree:
         return KDTree(self.cloud.points, leafsize=64, balanced_tree=False, compact_nodes=False)
 
+    def nearest(self, points: np.ndarray) -> Cloud:
+        """The sample that is nearest to each of `points` (n, 3)."""
+        return self.cloud[self._tree.query(points)[1]]
+
     def closest(self, points: np.ndarray) -> np.ndarray:
         """The point of the mesh that is closest to each of `points` (n, 3); NaN for NaN.
 

@@ -127,6 +127,10 @@ SCHEMA = {
     ),
     "stumps": Part("features thresholds votes"),
     # Landmarks on surfaces
+    "breakage": Part(
+        "surroundings fitting_share least_unit across_share overhang_gain hole_weight overhang_weight likeness_weight"
+        " offset"
+    ),
     "landmark-transfer": Part("widths points steps tolerance stiffness choosiness most_templates"),
     "pose-search": Part("templates settings"),
     "pose-search-settings": Part(
@@ -135,7 +139,8 @@ SCHEMA = {
         loose_tolerance=None,
     ),
     "surface-landmark-model": Part(
-        "search transfer spatial detector nets refines voxel extent heights on_surface mirror_cost settings placing"
+        "search transfer spatial detector nets refines voxel extent heights on_surface mirror_cost settings placing",
+        breakage=None,
     ),
     "surface-placing-settings": Part(
         "close_call most_poses good_fit network_share broken_off broken_off_gaps broken_off_spread",

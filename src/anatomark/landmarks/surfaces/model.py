@@ -11,6 +11,7 @@ from anatomark.landmarks.detector import Detector, Location
 from anatomark.landmarks.learned.point_net import PointNet
 from anatomark.landmarks.placing import Placement, PlacingSettings, support_at
 from anatomark.landmarks.spatial import SpatialModel
+from anatomark.landmarks.surfaces.breakage import Breakage
 from anatomark.landmarks.surfaces.drawing import drawn
 from anatomark.landmarks.surfaces.posing import fix_a_turn, moved, resized, scale_of, similarity, without_shear
 from anatomark.landmarks.surfaces.search import Pose, PoseSearch
@@ -38,7 +39,8 @@ class SurfaceLandmarkModel:
 
     `extent` is the side of a square with that specimen's area. `heights` are the furthest that each landmark lies from
     the surface in training, and those `on_surface` are set on it. `mirror_cost` multiplies the cost of a mirrored pose,
-    and is None for anatomy that is its own mirror image.
+    and is None for anatomy that is its own mirror image. Without a `breakage`, a landmark's distance from the surface
+    alone says whether it is broken off.
     """
 
     search: PoseSearch
@@ -54,6 +56,7 @@ class SurfaceLandmarkModel:
     mirror_cost: float | None
     settings: SurfaceSettings = SurfaceSettings()
     placing: PlacingSettings = PlacingSettings()
+    breakage: Breakage | None = Breakage()
 
     def is_turned(self, rotation: np.ndarray) -> bool:
         return True
@@ -82,8 +85,13 @@ class SurfaceLandmarkModel:
         likeness = support_at(found, positions, self.nets, self.placing.support_width)
 
         # The templates know where a landmark would be, while a network may take the edge of a break for it.
-        gaps = surface.distances(moved((carried + positions) / 2, back)) / size - self.heights
-        in_view = self._in_view(gaps, likeness)
+        if self.breakage:
+            in_view = self.breakage.chances_in_view(
+                surface, size * self.extent, self._whole(pose), moved(carried, back), size * self.heights, likeness
+            )
+        else:
+            gaps = surface.distances(moved((carried + positions) / 2, back)) / size - self.heights
+            in_view = self._in_view(gaps, likeness)
         positions = moved(positions, back)
         positions = np.where((self.on_surface & (in_view > 0.1))[:, None], surface.closest(positions), positions)
         return Placement(
@@ -98,6 +106,12 @@ class SurfaceLandmarkModel:
             size,
             None if self.mirror_cost is None else pose.mirrored,
         )
+
+    def _whole(self, pose: Pose) -> np.ndarray:
+        """Points of the template that fits best among those with most landmarks, laid on the specimen."""
+        lacking = [np.isnan(template.landmarks).sum() for template in self.search.templates]
+        best = np.lexsort((pose.misfits, lacking))[0]
+        return moved(self.search.templates[best].points[::4], np.linalg.inv(pose.maps[best]))
 
     def _in_view(self, gaps: np.ndarray, likeness: np.ndarray) -> np.ndarray:
         """The chance that each landmark is not broken off, from how much further it is from the surface than usual.
