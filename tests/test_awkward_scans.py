@@ -44,7 +44,17 @@ def test_padding_and_a_bright_object_change_no_normalisation(array):
     assert np.array_equal(normalised(array, array), plain)
     for value in (-2000, -1, np.nan):
         assert np.array_equal(normalised(np.pad(array, 5, constant_values=value), array), plain)
-    assert np.abs(normalised(spoilt, array) - plain)[10:].max() <= 3
+    assert np.abs(normalised(spoilt, array) - plain)[11:].max() <= 3
+
+
+@pytest.mark.parametrize("modality", ["mr", "ct"])
+def test_a_bright_object_is_hidden_unless_a_training_scan_has_one(modality):
+    spoilt = MR.copy()
+    spoilt[1:9, 1:9, 1:11] = 5 * MR.max() * (1 + NOISE[1:9, 1:9, 1:11] / 10)
+    for scans, hidden in (([MR] * 3, True), ([MR, MR, spoilt], False)):
+        surveys = [each.ravel() for each in scans]
+        found = Scan.from_volume(volume(spoilt), Intensity.fit(modality, surveys, surveys)).levels[0].array.T
+        assert (found[1:9, 1:9, 1:11].max() < 128) == hidden
 
 
 def test_a_nan_patch_is_filled_and_a_nan_background_is_not():

@@ -23,6 +23,7 @@ _PROFILE_PERCENTILES = (10, 30, 50, 70, 90)
 _CLEARLY_BETTER = (0.03, 0.1)  # the least and most that a misfit must fall by; between them, it must halve
 _GAP_RATIO, _GAP_SHARE = 1.25, 0.25  # values this far below a bright object are this rare, compared with its voxels
 _OBJECT_SHARE = 0.03  # a larger object counts as this, or every dip between two tissues would be a gap
+_GLARING, _GLARING_SHARE = 1.5, 0.003  # an object is hidden only above this many ranges, and from this share of voxels
 
 
 @stored("usual-values")
@@ -56,8 +57,9 @@ class UsualValues:
                 return offset
         return 0
 
-    def without_strays(self, voxels: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """The `kept` of the 3D `voxels`, less the negative ones or a bright object if they are then clearly more usual.
+    def without_strays(self, voxels: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, float]:
+        """The `kept` of the 3D `voxels`, less the negative ones or a bright object if they are then clearly more usual,
+        and the value at which that object begins: infinite if there is none.
 
         One scan alone cannot say whether its brightest part is a stray object or the bones that every scan has.
         """
@@ -68,10 +70,11 @@ class UsualValues:
             before, after = self.misfit(voxels[kept]), self.misfit(voxels[fewer])
             return fewer if after < before - np.clip(before / 2, *_CLEARLY_BETTER) else kept
 
-        kept = likelier(kept, voxels < 0)
+        kept, begins = likelier(kept, voxels < 0), np.inf
         for cut in _bright_gaps(voxels[kept]):
-            kept = likelier(kept, ndimage.maximum_filter(voxels > cut, 3))  # with the object's blurred rim
-        return voxels[kept]
+            fewer = likelier(kept, ndimage.maximum_filter(voxels > cut, 3))  # with the object's blurred rim
+            kept, begins = fewer, begins if fewer is kept else cut
+        return voxels[kept], begins
 
 
 @stored("intensity")
@@ -81,13 +84,15 @@ class Intensity:
 
     For CT, `knots` are the values that map to even steps of the output. For MR it is None, and each scan is scaled
     by its own range. With the `usual` values of the training scans, padding, stray objects and a CT's storage offset
-    are told from the anatomy, and change nothing.
+    are told from the anatomy, and change nothing. It `hides_strays` if no training scan has one, as a glaring object
+    may else be what the user wants found.
     """
 
     knots: np.ndarray | None = None
     own_percentiles: tuple[float, float] = (0.5, 98)  # of an MR scan's range, so that a few voxels do not set it
     own_headroom: float = 1.25  # keeps some contrast among the brightest tissues
     usual: UsualValues | None = None
+    hides_strays: bool = False
 
     @property
     def modality(self) -> Modality:
@@ -98,10 +103,11 @@ class Intensity:
         """From each training scan's `survey`, and its values `nearby` the annotations."""
         surveys = [unpadded(values, modality) for values in surveys]
         usual = UsualValues.of(surveys)
+        hides = all(usual.without_strays(own - own.min(), np.isfinite(own))[1] == np.inf for own in surveys)
         if modality == "mr":
-            return cls(usual=usual)
+            return cls(usual=usual, hides_strays=hides)
         near = np.concatenate([own.astype(float) - usual.offset(v) for own, v in zip(nearby, surveys, strict=True)])
-        return cls(cls.for_ct(near[np.isfinite(near)]).knots, usual=usual)
+        return cls(cls.for_ct(near[np.isfinite(near)]).knots, usual=usual, hides_strays=hides)
 
     @classmethod
     def for_ct(cls, nearby_values: np.ndarray) -> "Intensity":
@@ -132,7 +138,18 @@ class Intensity:
         if self.knots is not None or not np.ptp(values):
             return values
         voxels = _thinned(volume)
-        return self.usual.without_strays(voxels, np.isfinite(voxels) & (voxels >= values.min()))
+        return self.usual.without_strays(voxels, np.isfinite(voxels) & (voxels >= values.min()))[0]
+
+    def stray_level(self, volume: Volume, low: float, high: float) -> float:
+        """The value above which voxels are a stray object's, to be hidden; else infinite. `table` gives the range."""
+        if not (self.usual and self.hides_strays):
+            return np.inf
+        voxels, least = _thinned(volume), low + _GLARING * (high - low)
+        if np.mean(voxels > least) < _GLARING_SHARE:
+            return np.inf
+        floor = unpadded(survey(volume), self.modality).min()
+        begins = floor + self.usual.without_strays(voxels - floor, np.isfinite(voxels) & (voxels >= floor))[1]
+        return float(max(begins, least))
 
 
 def survey(volume: Volume) -> np.ndarray:

@@ -6,6 +6,7 @@ from math import log2
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from anatomark.geometry import sampling
 from anatomark.geometry.gaps import filled, scanned_box
@@ -82,9 +83,17 @@ def averaged(volume: Volume, voxel: float, low: float, high: float) -> Volume:
 def _pyramid(volume: Volume, intensity: Intensity, voxel: float) -> tuple[Volume, ...]:
     table = intensity.table(volume)
     levels = [_shrink(filled(volume, *table[:2]).canonical(), voxel, table, blur=0.0)]
+    if np.isfinite(level := intensity.stray_level(volume, *table[:2])):
+        levels = [_without(levels[0], averaged(volume, voxel, level, level + 1e-3 * (table[1] - table[0])).array > 0)]
     while max(levels[-1].grid.shape) > _SMALLEST_LEVEL:
         levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), (0, 255, np.linspace(0, 1, 256)), blur=0.2))
     return tuple(levels)
+
+
+def _without(level: Volume, stray: np.ndarray) -> Volume:
+    """With the `stray` voxels and their blurred rim filled from around them, as if they had no values."""
+    holed = np.where(ndimage.maximum_filter(stray, 3), np.float32(np.nan), level.array)
+    return Volume(np.nan_to_num(filled(Volume(holed, level.grid), 0, 255).array).round().astype(np.uint8), level.grid)
 
 
 def _shrink(volume: Volume, voxel: float, table: tuple[float, float, np.ndarray], blur: float) -> Volume:

@@ -55,7 +55,9 @@ SCHEMA = {
     "usual-view": Part("voxels fields"),
     # Landmarks
     "landmark-model": Part("locator detector nets refines", settings=node("placing-settings"), upright_margin=None),
-    "locator": Part("spatial probe network compass beacons extent", settings=node("locator-settings"), tilt_compass=None),
+    "locator": Part(
+        "spatial probe network compass beacons extent", settings=node("locator-settings"), tilt_compass=None
+    ),
     "locator-settings": Part(
         vote_parts=4,
         error_parts=25,
@@ -230,7 +232,7 @@ SCHEMA = {
     # Networks and values
     "conv-net": Part("layers dilations"),
     "curve": Part("name indices closed patch"),
-    "intensity": Part("knots", own_percentiles=(0.5, 98), own_headroom=1.25, usual=None),
+    "intensity": Part("knots", own_percentiles=(0.5, 98), own_headroom=1.25, usual=None, hides_strays=False),
     "form": Part("fixed parts cavities islands holes most_islands most_holes"),
     "mesh": Part("vertices faces"),
     "network": Part("layers"),
