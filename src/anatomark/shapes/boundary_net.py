@@ -18,6 +18,9 @@ from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 
+_SPACING = 1.7  # samples between searched vertices
+_FEWEST_SEARCHED = 600  # vertices, below which a wider spacing saves nothing and loses detail
+
 
 @stored("structure-interior")
 @dataclass(frozen=True)
@@ -80,8 +83,8 @@ class BoundaryNet:
         return Profiles(self.offsets, costs, temperature=1.0)
 
 
-def train_learned(examples: Sequence[SurfaceExample], context: Context, *, spacing: float = 1.7) -> list[BoundaryNet]:
-    """A far-sighted and a near-sighted network. Each searches at vertices about `spacing` of its samples apart."""
+def train_learned(examples: Sequence[SurfaceExample], context: Context, *, spacing: float = _SPACING) -> list[BoundaryNet]:
+    """A far-sighted and a near-sighted network. On a large mesh, each searches `spacing` of its samples apart."""
     mean = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples]).mean
     fine = surface_step(mean, context.voxel)
     coarse = max(1.25 * fine, np.sqrt(mean.area) / 70)
@@ -141,7 +144,8 @@ def _train(
         plan.samples * context.effort,
         rng,
     )
-    stride = max(1, int((spacing * step / mean.edge_length) ** 2))
+    usual, wider = (int((own * step / mean.edge_length) ** 2) for own in (_SPACING, spacing))
+    stride = max(1, usual, min(wider, len(mean.vertices) // _FEWEST_SEARCHED))
     return BoundaryNet(
         probe, network, offsets, places.astype(np.float32), guides.astype(np.float32), stride, encoding, interior
     )
