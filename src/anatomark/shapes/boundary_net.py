@@ -83,7 +83,9 @@ class BoundaryNet:
         return Profiles(self.offsets, costs, temperature=1.0)
 
 
-def train_learned(examples: Sequence[SurfaceExample], context: Context, *, spacing: float = _SPACING) -> list[BoundaryNet]:
+def train_learned(
+    examples: Sequence[SurfaceExample], context: Context, *, spacing: float = _SPACING
+) -> list[BoundaryNet]:
     """A far-sighted and a near-sighted network. On a large mesh, each searches `spacing` of its samples apart."""
     mean = ShapeModel.learn([e.mesh for e in examples], [e.rotation for e in examples]).mean
     fine = surface_step(mean, context.voxel)
