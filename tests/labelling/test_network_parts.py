@@ -4,6 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from anatomark.geometry import Grid, Scan, Volume
 from anatomark.labelling.network.atlas import Atlas
+from anatomark.labelling.network.augmentation import Warp
 from anatomark.labelling.network.classes import Classes, Painting, classes_at
 from anatomark.labelling.network.crops import Crop
 from anatomark.labelling.network.descent import gradients
@@ -126,3 +127,20 @@ def test_an_atlas_labels_a_turned_scan_before_anything_is_learnt_but_only_when_t
     expected = classes[tuple(np.rint((region.points() - centre) @ turn + centre).astype(int).T)]
     assert np.mean(told.array.argmax(axis=3).ravel() == expected) > 0.75
     assert (untold.array == 85).all()
+
+
+def test_a_fit_removes_a_leak_that_it_cannot_move_an_edge_for():
+    chances = Chances(np.tile(np.array([40, 215], np.uint8), (*GRID.shape, 1)), GRID)
+    chances.hear(block(slice(10)).astype(np.uint8), np.ones(2, bool), 0.3, 0.47)
+    assert np.array_equal(chances.likeliest(), block(slice(11)))
+
+
+def test_a_warp_against_its_formula():
+    rng = np.random.default_rng(2)
+    warp = Warp.random(rng.normal(size=3), Rotation.random(random_state=0).as_matrix() * [3, 1, 2], 50, False, rng)
+    assert warp.strains.any()
+    coordinates = [rng.normal(0, 20, 5) for _ in range(3)]
+    along = np.transpose(coordinates) * warp.steps
+    waves = (np.sin(along[..., None] * warp.wavenumbers + warp.phases) - np.sin(warp.phases)) / warp.wavenumbers
+    moved = along @ warp.linear.T + np.einsum("pna,nac->pc", waves, warp.strains)
+    np.testing.assert_allclose(sum(warp(coordinates)), warp.origin + moved @ warp.directions.T)

@@ -19,6 +19,7 @@ from anatomark.runtime.simd import aligned_empty, padded
 Weights = dict[str, np.ndarray]
 
 _NEVER = -1e4  # the logit of the lanes beyond the last class
+_OWN_START = 0.3
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Level:
         for name, (shape, gain) in layers.items():
             weights[name] = rng.normal(0, gain / np.sqrt(prod(shape[:-1])), shape).astype(np.float32)
             weights[f"{name} bias"] = np.zeros(shape[-1], np.float32)
+        for name in {"voxels", "children"} & set(weights):  # so that a cell's voxels start out nearly alike
+            own = weights[name].reshape(plan.width, plan.voxels, -1)
+            own[:] = own[:, :1] + _OWN_START * own[::-1]
         return cls(weights)
 
     def states(self, inputs: np.ndarray, inherited: np.ndarray | None, keep: bool = False) -> list[np.ndarray]:
@@ -110,6 +114,11 @@ class Level:
             found[f"{name} bias"] = np.ones(len(rows), np.float32) @ rows
             gradient, found[name] = winograd.backpropagate(gradient, state, adjoint, gradient)
         return gradient
+
+    def ready(self) -> "Level":
+        """Itself, with the matrices worked out that threads would otherwise wait for each other to make."""
+        _ = self._components, self._adjoints
+        return self
 
     @cached_property
     def _components(self) -> Weights:

@@ -9,8 +9,8 @@ import numpy as np
 
 _MOMENTUM = 0.9
 _MEMORY = 0.6  # of a covariance, at each refresh
-_DAMPING = 1e-3  # in mean variances
-_MEASURE_EVERY, _REFRESH_EVERY = 3, 24  # steps; covariances drift slowly, and roots are dear
+_DAMPING = 0.02  # in mean variances
+_MEASURE_EVERY, _REFRESH_EVERY = 4, 40  # steps; covariances drift slowly, and roots are dear
 _FIRST_REFRESHES = (1, 3, 6, 9)
 _BIAS_SHARE = 0.5  # of a matrix's step
 

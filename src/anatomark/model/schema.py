@@ -212,6 +212,7 @@ SCHEMA = {
     "network-labeller-settings": Part(
         "say_of_the_start lost_below most_searched voxels_of_all_looks most_looks least_volume least_cut_volume "
         "say_of_the_fit",
+        say_within=0.3,
         touching=0.05,
         widening=0.25,
         widenings=2,

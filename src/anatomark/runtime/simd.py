@@ -49,7 +49,9 @@ def aligned_empty(*shape: int, zeroed: bool = False) -> np.ndarray:
 
 
 def padded(array: np.ndarray, fill: float = 0.0) -> np.ndarray:
-    """`array` as float32, with its last axis filled up to a whole number of vectors."""
+    """`array` as float32, with its last axis filled up to a whole number of vectors. It may be `array` itself."""
+    if array.shape[-1] % LANES == 0:
+        return np.ascontiguousarray(array, np.float32)
     out = np.full((*array.shape[:-1], array.shape[-1] + -array.shape[-1] % LANES), fill, np.float32)
     out[..., : array.shape[-1]] = array
     return out

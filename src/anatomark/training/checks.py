@@ -5,6 +5,7 @@ import numpy as np
 from anatomark.check.dataset import fewest_examples
 from anatomark.io.dataset import Dataset
 from anatomark.io.problems import Remark
+from anatomark.labelling.network.classes import MOST_CLASSES
 from anatomark.preparation import Annotations, TrainingSet
 from anatomark.runtime.errors import AnatomarkError
 
@@ -28,7 +29,9 @@ def check_options(
             raise AnatomarkError(rule)
 
 
-def check_size(data: Dataset) -> None:
+def check_size(data: Dataset, with_network: bool) -> None:
+    if with_network and (count := len(data.structures)) >= MOST_CLASSES:
+        raise AnatomarkError(f"the data set has {count} structures; a model takes at most {MOST_CLASSES - 1}")
     if len(data.landmark_names) > MAX_LANDMARKS:
         raise AnatomarkError(
             f"the data set has {len(data.landmark_names):,} landmarks; a model takes at most {MAX_LANDMARKS:,}"

@@ -8,21 +8,20 @@ import numpy as np
 from anatomark.geometry import Volume
 from anatomark.geometry.cloud import Cloud
 from anatomark.labelling.network.atlas import Atlas
-from anatomark.labelling.network.classes import MOST_CLASSES, Classes, Painting
+from anatomark.labelling.network.classes import Classes, Painting
 from anatomark.labelling.network.crops import Example
 from anatomark.labelling.network.descent import Descent, Learner, Lesson
 from anatomark.labelling.network.inputs import CellReader, measure_tones
 from anatomark.labelling.network.labeller import LabelledStructure, NetworkLabeller
 from anatomark.labelling.network.lattice import Lattice
 from anatomark.preparation import TrainingSet
-from anatomark.runtime.errors import AnatomarkError
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.region import Region
 from anatomark.training.folds import folds
 
 _STEPS, _USUAL_SURFACE = 6500, 50_000  # at an effort of 1, for structures with so many voxel faces in all
 _GROWTH, _MOST_GROWTH = 0.15, 1.25  # a power of the surface; more of it has more to learn
-_FEWEST_STEPS = 150
+_FEWEST_STEPS, _ENOUGH_CASES = 150, 8  # fewer cases are learnt by heart in fewer steps
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made
 _HELD_ONE_IN, _MOST_HELD = 5, 12
 _CATCHING_UP = 3  # times as often as the others, held cases are drawn once they join
@@ -55,8 +54,6 @@ def train_network(
 ) -> TrainedNetwork:
     """`listed` are, for each case, the labels that its file names, so that one without voxels is surely absent."""
     context, annotations, labels = cases.context, cases.annotations, list(cases.annotations.regions)
-    if len(labels) >= MOST_CLASSES:
-        raise AnatomarkError(f"the data set has {len(labels)} structures; a model takes at most {MOST_CLASSES - 1}")
     numbers = sorted({n for found in annotations.regions.values() for n in found})
     measures = dict(zip(numbers, context.workers.map(lambda n: _measures(cases, labels, n), numbers), strict=True))
     places, centres = _arrangement(measures, annotations.rotations, len(labels))
@@ -85,6 +82,7 @@ def train_network(
     voxel = reader.lattice.steps.prod()
     surface = sum(np.median([each.area for each in own]) for own in by_structure) / voxel ** (2 / 3)
     steps = _STEPS * context.effort * min((surface / _USUAL_SURFACE) ** _GROWTH, _MOST_GROWTH)
+    steps *= min(len(numbers) / _ENOUGH_CASES, 1) ** 0.5
     volumes = np.where(classes.members, [own.volume for own in structures], np.inf).min(axis=1) / voxel
     learner = Learner(reader, volumes, max(round(steps), _FEWEST_STEPS), context, Descent())
     first_anchor = named if len(cases.examples[numbers[0]].positions) > named else 0

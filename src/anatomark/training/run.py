@@ -93,7 +93,7 @@ def run_training(
         data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing)
     elif not isinstance(data, Dataset):
         data = hold(data)
-    check_size(data)
+    check_size(data, methods.uses_network)
     prepared = prepare(
         data,
         modality=modality,

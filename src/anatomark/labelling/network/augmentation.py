@@ -14,7 +14,7 @@ _UNCHANGED = 0.2  # of the crops keep the scan's own voxels, which are sharper t
 _DEGREES, _WIDE_DEGREES, _WIDE_SHARE = 8, 22, 0.15  # about each axis; the wide turns are for scans that lie askew
 _IN_PLANE = 3.5  # times those, for thick slices: they turn only about their normal, and are often planned by eye
 _SCALE, _SHEAR = 0.12, 0.06
-_STRAIN = 0.045  # of each wave
+_STRAIN = 0.065  # of each wave
 _WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anatomy
 _GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.15, 0.17, 0.015, 0.28, 0.15
 _WITHOUT_COILS = 0.4  # of the gain and the shading, where values have a fixed scale as in CT
@@ -55,14 +55,32 @@ class Warp:
         return cls(origin, axes / steps, steps, turn @ stretch if changed else np.eye(3), *waves)
 
     def __call__(self, coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
-        offsets = []
-        for n, own in enumerate(coordinates):
-            along = own[:, None] * self.steps[n]
-            waves = (np.sin(along * self.wavenumbers[n] + self.phases[n]) - np.sin(self.phases[n])) / self.wavenumbers[
-                n
-            ]
-            offsets.append((along * self.linear[:, n] + waves @ self.strains[n]) @ self.directions.T)
-        return [self.origin + offsets[0], *offsets[1:]]
+        fields = self.steps, self.linear, self.wavenumbers, self.phases, self.strains
+        return list(_warped(tuple(coordinates), self.origin, self.directions, *fields))
+
+
+@kernel
+def _warped(
+    coordinates: tuple[np.ndarray, ...],
+    origin: np.ndarray,
+    directions: np.ndarray,
+    steps: np.ndarray,
+    linear: np.ndarray,
+    wavenumbers: np.ndarray,
+    phases: np.ndarray,
+    strains: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    out = np.zeros((len(coordinates[0]), 3)), np.zeros((len(coordinates[1]), 3)), np.zeros((len(coordinates[2]), 3))
+    for n in range(3):
+        for m, coordinate in enumerate(coordinates[n]):
+            along = coordinate * steps[n]
+            for a in range(3):
+                wave = (np.sin(along * wavenumbers[n, a] + phases[n, a]) - np.sin(phases[n, a])) / wavenumbers[n, a]
+                for b in range(3):
+                    out[n][m, b] += directions[b, a] * along * linear[a, n] + (origin[b] if n == a == 0 else 0)
+                    for c in range(3):
+                        out[n][m, b] += directions[b, c] * wave * strains[n, a, c]
+    return out
 
 
 class Recolouring:

@@ -1,7 +1,7 @@
 """Training the network, a few crops at a time."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,10 +10,10 @@ import numpy as np
 from anatomark.labelling.network.crops import Crop, Example, draw_crops
 from anatomark.labelling.network.inputs import CellReader
 from anatomark.labelling.network.net import VoxelNet
+from anatomark.labelling.network.updates import Updates
 from anatomark.learning.context import Context
 from anatomark.learning.loss import logit_gradient, overlaps, softmax
 from anatomark.learning.pyramid import Level, LevelPlan, Weights, fold, unfold
-from anatomark.learning.shampoo import Shampoo
 from anatomark.runtime.simd import padded
 from anatomark.runtime.workers import single_threaded
 
@@ -29,8 +29,9 @@ class Descent:
     crops: int = 2  # a step, which is also the most cores that it can use
     step_length: float = 0.016
     rise: int = 30  # steps in which the length grows, while the whitening is still rough
-    decay: float = 0.02
-    says: tuple[float, ...] = (1, 0.5, 0.25)  # in the loss: the coarse levels' labels only serve to teach them
+    decay: float = 0.04
+    # In the loss. A level learns faster from its own wide crop than from the small part of it that a finer one reads.
+    says: tuple[float, ...] = (1, 4, 16)
     dice: float = 1.2  # beside cross-entropy, at the end; early on it would make small structures vanish
     smoothing: float = 0.3  # of a structure's usual volume, so that a sliver in a crop does not weigh as a whole one
     rarity: float = 0.5  # the power by which small structures count more at the start; at the end none does
@@ -45,20 +46,16 @@ class Lesson:
     allowed: np.ndarray
 
 
-# Large steps for the first and last layers, and small ones into a finer level, keep the features from swelling
-# until a level's own inputs are lost in what it inherits.
-_STEP_SHARES = {"stem": 3.0, "block": 0.5, "children": 0.1, "voxels": 1.0, "classes": 3.0}
-
-
 class Learner:
     """A network on its way through `steps` steps. `volumes` are the classes' usual numbers of finest voxels."""
 
     def __init__(self, reader: CellReader, volumes: np.ndarray, steps: int, context: Context, plan: Descent) -> None:
         self._reader, self._volumes, self._steps, self._context, self._plan = reader, volumes, steps, context, plan
-        self._levels, self._done = _initial_levels(reader, volumes, plan, context.rng("labeller")), 0
-        self._means = [{name: own.copy() for name, own in level.weights.items()} for level in self._levels]
-        self._optimisers = [{name: Shampoo(own) for name, own in level.weights.items()} for level in self._levels]
-        self._generators = [context.rng("labeller", n) for n in range(plan.crops)]
+        initial = zip(
+            _initial_levels(reader, volumes, plan, context.rng("labeller")), reader.lattice.folds, strict=True
+        )
+        self._updates, self._done = [Updates(level, int(folds.prod())) for level, folds in initial], 0
+        self._means = [{name: own.copy() for name, own in each.level.weights.items()} for each in self._updates]
         self._rarities = np.r_[1, np.clip(volumes[1:].max() / np.maximum(volumes[1:], 1), 1, 1e3)]
         context.workers.count(known=steps)
 
@@ -66,39 +63,54 @@ class Learner:
     def net(self) -> VoxelNet:
         """As it stands. While steps are long, the mean of the last ones is nearer to where it will end."""
         means = (Level({name: own.copy() for name, own in weights.items()}) for weights in self._means)
-        return VoxelNet(self._reader, tuple(self._levels if self._done == self._steps else means))
+        return VoxelNet(
+            self._reader, tuple((each.level for each in self._updates) if self._done == self._steps else means)
+        )
 
     def learn(self, lessons: Sequence[Lesson], until: float) -> None:
-        """Go on to this share of all steps."""
-        threads = min(self._context.workers.jobs, self._plan.crops)
-        with single_threaded(), ThreadPoolExecutor(threads) as pool:
-            each: Callable = pool.map if threads > 1 else map
-            while self._done < round(until * self._steps):
-                gradients = list(each(partial(self._gradients, lessons), self._generators))
-                self._levels = list(each(partial(self._stepped, gradients), range(len(self._levels))))
-                self._done += 1
+        """Go on to this share of all steps.
+
+        Tasks are queued in an order in which each waits only for earlier ones. The next step's crops need no weights,
+        so drawing them fills the time in which a thread would wait for the other.
+        """
+        crops, steps = range(self._plan.crops), range(self._done, round(until * self._steps))
+        with single_threaded(), ThreadPoolExecutor(min(self._context.workers.jobs, len(crops))) as pool:
+            levels = [pool.submit(each.level.ready) for each in self._updates]
+            drawn = [pool.submit(self._draw, lessons, self._done, n) for n in crops]
+            for step in steps:
+                found = [pool.submit(self._gradients, step, levels, own) for own in drawn]
+                drawn = [pool.submit(self._draw, lessons, step + 1, 0)]
+                levels = [pool.submit(self._stepped, step, n, found) for n in range(len(levels))]
+                drawn += [pool.submit(self._draw, lessons, step + 1, n) for n in crops[1:]]
+                found[0].result()
                 self._context.workers.count(done=1)
+        for level in levels:
+            level.result()
+        self._done += len(steps)
 
-    def _stepped(self, gradients: Sequence[list[Weights]], n: int) -> Level:
-        plan, weights = self._plan, {}
-        length = plan.step_length * min((self._done + 1) / plan.rise, 1 - self._done / self._steps)
-        for name, old in self._levels[n].weights.items():
-            gradient = sum((own[n][name] for own in gradients[1:]), gradients[0][n][name])
-            own_length = length * _STEP_SHARES[name.split()[0]]
-            weights[name] = self._optimisers[n][name].stepped(old, gradient, own_length, plan.decay)
-            if self._done % 4 == 0:
-                self._means[n][name] += min(4 / (plan.averaged * self._steps), 1) * (
-                    weights[name] - self._means[n][name]
-                )
-        return Level(weights)
-
-    def _gradients(self, lessons: Sequence[Lesson], rng: np.random.Generator) -> list[Weights]:
+    def _draw(self, lessons: Sequence[Lesson], step: int, number: int) -> tuple[Lesson, list[Crop]]:
+        rng = self._context.rng("labeller", step, number)
         lesson = lessons[int(rng.integers(len(lessons)))]
-        crops = draw_crops(lesson.example, self._reader, len(self._volumes), rng)
-        return gradients(self._levels, self._reader.lattice.folds, crops, partial(self._loss, lesson.allowed))
+        return lesson, draw_crops(lesson.example, self._reader, len(self._volumes), rng)
 
-    def _loss(self, allowed: np.ndarray, level: int, logits: np.ndarray, crop: Crop) -> None:
-        plan, progress, classes = self._plan, self._done / self._steps, len(self._volumes)
+    def _gradients(
+        self, step: int, levels: Sequence[Future[Level]], drawn: Future[tuple[Lesson, list[Crop]]]
+    ) -> list[Weights]:
+        lesson, crops = drawn.result()
+        loss = partial(self._loss, step / self._steps, lesson.allowed)
+        return gradients([level.result() for level in levels], self._reader.lattice.folds, crops, loss)
+
+    def _stepped(self, step: int, n: int, found: Sequence[Future[list[Weights]]]) -> Level:
+        plan = self._plan
+        length = plan.step_length * min((step + 1) / plan.rise, 1 - step / self._steps)
+        self._updates[n].step([own.result()[n] for own in found], length, plan.decay)
+        level = self._updates[n].level
+        for name, mean in self._means[n].items() if step % 4 == 0 else ():
+            mean += min(4 / (plan.averaged * self._steps), 1) * (level.weights[name] - mean)
+        return level.ready()
+
+    def _loss(self, progress: float, allowed: np.ndarray, level: int, logits: np.ndarray, crop: Crop) -> None:
+        plan, classes = self._plan, len(self._volumes)
         targets = crop.targets
         self._reader.add_prior(level, crop.inputs, logits)
         softmax(logits)

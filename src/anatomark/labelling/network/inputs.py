@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -73,14 +74,14 @@ class CellReader:
     def coordinates(self, level: int, first: np.ndarray, cells: np.ndarray, halo: bool = False) -> list[np.ndarray]:
         """For each axis, the voxels of `cells` cells that begin at the finest voxel `first`."""
         fold, scale = self.lattice.folds[level], self.lattice.scales[level]
-        spare = (self._window(level) - fold) // 2 * halo
+        spare = (self._windows[level] - fold) // 2 * halo
         return [
             first[n] + (np.arange(-spare[n], cells[n] * fold[n] + spare[n]) + 0.5) * scale[n] - 0.5 for n in range(3)
         ]
 
     def read(self, sight: Sight, level: int, first: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """[slice, row, column, input] of `cells` cells of `level` that begin at the finest voxel `first`."""
-        lattice, window = self.lattice, self._window(level)
+        lattice, window = self.lattice, self._windows[level]
         out = np.zeros((*cells, self.width(level)), np.float32)
         coordinates = self.coordinates(level, first, cells, halo=True)
         slices, rows, columns = sight.placement(coordinates)
@@ -98,7 +99,7 @@ class CellReader:
         return out
 
     def _first_place(self, level: int) -> int:
-        return len(self.tones) * int(self._window(level).prod())
+        return len(self.tones) * int(self._windows[level].prod())
 
     def _note_places(self, sight: Sight, level: int, first: np.ndarray, inputs: np.ndarray) -> None:
         out = inputs[..., self._first_place(level) :]
@@ -108,14 +109,11 @@ class CellReader:
         )
         starts = slices[:, None] + rows
         to_place = sight.to_place / self.length
-        places = ((starts - sight.centre) @ to_place).astype(np.float32)[:, :, None] + (columns @ to_place).astype(
-            np.float32
-        )
-        phases = np.concatenate([frequency * places for frequency in self.frequencies], axis=-1)
-        out[..., :3], out[..., 4:10], out[..., 10:16] = places, np.sin(phases), np.cos(phases)
+        first_place, waves = self._first_place(level), np.array(self.frequencies)
+        _write_places((starts - sight.centre) @ to_place, columns @ to_place, waves, inputs, first_place)
         if self.atlas and sight.to_place.any():
             rows = inputs.reshape(-1, inputs.shape[-1])
-            self.atlas.read(places.reshape(-1, 3) * self.length, rows, self._first_place(level) + _PLACE_INPUTS)
+            self.atlas.read(rows[:, first_place : first_place + 3] * self.length, rows, first_place + _PLACE_INPUTS)
         if self.lattice.thick:
             # Zeros follow the last slice of a crop as of a scan, but only at a scan's does the anatomy end.
             axis = int(grid.spacing.argmax())
@@ -123,8 +121,9 @@ class CellReader:
             depths = np.maximum([index, grid.shape[axis] - 1 - index], 0) * grid.spacing[axis] / self.lattice.steps[0]
             out[..., 3] = 2 * np.exp(-depths.min(axis=0))[:, :, None]
 
-    def _window(self, level: int) -> np.ndarray:
-        return np.where(self.lattice.folds[level] > 1, self.lattice.folds[level] + 2, 1)
+    @cached_property
+    def _windows(self) -> np.ndarray:
+        return np.where(self.lattice.folds > 1, self.lattice.folds + 2, 1)
 
 
 def measure_tones(scan: Scan, points: np.ndarray) -> np.ndarray:
@@ -147,3 +146,18 @@ def _copy_windows(values: np.ndarray, fold: np.ndarray, window: np.ndarray, out:
                         for k in range(out.shape[2]):
                             out[i, j, k, np.uint64(at)] = row[np.uint64(k * fold[2] + c)]
                         at += 1
+
+
+@kernel
+def _write_places(starts: np.ndarray, along: np.ndarray, frequencies: np.ndarray, out: np.ndarray, column: int) -> None:
+    """From `column` on: each place `starts[i, j] + along[k]`, a free input, and the sines and cosines of its waves."""
+    for axis in range(3):
+        for n, frequency in enumerate(frequencies):
+            turns, at = np.exp(1j * frequency * along[:, axis]), column + 4 + 3 * n + axis
+            for i in range(out.shape[0]):
+                for j in range(out.shape[1]):
+                    first = np.exp(1j * frequency * starts[i, j, axis])
+                    for k in range(out.shape[2]):
+                        wave, cell = first * turns[k], out[i, j, k]
+                        cell[column + axis] = starts[i, j, axis] + along[k, axis]
+                        cell[at], cell[at + 3 * len(frequencies)] = wave.imag, wave.real

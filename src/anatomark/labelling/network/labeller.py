@@ -56,6 +56,9 @@ class LabellerSettings:
     least_volume: float = 0.15  # of the smallest; less is a speck in the place of an absent structure
     least_cut_volume: float = 0.01  # the scan's edge may leave any part of one
     say_of_the_fit: float = 0.3  # enough to decide where the network is unsure, and never to overrule it
+    say_within: float = (
+        0.47  # its say away from its own surface: the network knows edges better, and the fit knows leaks
+    )
     rough_start: bool = True  # of the fit, whose first steps keep to the shape model anyway
     sure_from: float | None = 0.95  # the chance at which a coarser level's class stands, away from any edge
 
@@ -185,7 +188,7 @@ class NetworkLabeller:
             if own.label in fitted and self.members[:, n].sum() == 1:
                 box = bounding_box(chances.grid, fitted[own.label].vertices)
                 votes[box][rasterise(fitted[own.label], chances.grid.cropped(box))], heard[n + 1] = n + 1, True
-        chances.hear(votes, heard, self.settings.say_of_the_fit)
+        chances.hear(votes, heard, self.settings.say_of_the_fit, self.settings.say_within)
 
     def _is_large_enough(self, structure: LabelledStructure, field: Volume, view: Grid) -> bool:
         box = bounding_box(view, field.grid.corners)

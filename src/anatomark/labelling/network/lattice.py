@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations, product
 
 import numpy as np
@@ -68,7 +69,7 @@ class Lattice:
             voxel = voxel * folds[-1]
         return cls(axes, steps, np.array(folds), box, bool(thick and steps[0] > _THICK * steps[1]))
 
-    @property
+    @cached_property
     def scales(self) -> np.ndarray:
         """(levels + 1, 3): the finest voxels in a voxel of each level, and last in a cell of the coarsest."""
         return np.cumprod([[1, 1, 1], *self.folds], axis=0)

@@ -24,9 +24,12 @@ class Chances:
         """Each voxel's likeliest class."""
         return _likeliest(self.array.reshape(-1, self.array.shape[3])).reshape(self.array.shape[:3])
 
-    def hear(self, votes: np.ndarray, heard: np.ndarray, say: float) -> None:
-        """Give each voxel's vote for a class this share, unless its likeliest class is not among the `heard`."""
-        _hear(self.array.reshape(votes.size, -1), votes.ravel(), heard, round(256 * say))
+    def hear(self, votes: np.ndarray, heard: np.ndarray, say: float, say_within: float) -> None:
+        """Give each voxel's vote for a class a share, unless its likeliest class is not among the `heard`.
+
+        The share is `say_within` where the six neighbours vote alike, and `say` along the votes' edges.
+        """
+        _hear(self.array, np.pad(votes, 1, "edge"), heard, round(256 * say), round(256 * say_within))
 
 
 @stored("voxel-net")
@@ -71,12 +74,19 @@ class VoxelNet:
 
 
 @kernel
-def _hear(chances: np.ndarray, votes: np.ndarray, heard: np.ndarray, say: int) -> None:
-    for n in range(len(votes)):
-        own = chances[n]
-        if own[votes[n]] < 250 and heard[own.argmax()]:
-            for k in range(len(own)):
-                own[k] = (own[k] * (256 - say) + 255 * say * (k == votes[n])) >> 8
+def _hear(chances: np.ndarray, votes: np.ndarray, heard: np.ndarray, say: int, say_within: int) -> None:
+    """`votes` have one more voxel on each side."""
+    for z in range(1, votes.shape[0] - 1):
+        for y in range(1, votes.shape[1] - 1):
+            for x in range(1, votes.shape[2] - 1):
+                own, vote = chances[z - 1, y - 1, x - 1], votes[z, y, x]
+                if own[vote] < 250 and heard[own.argmax()]:
+                    within = True
+                    for side in (-1, 1):
+                        within &= vote == votes[z + side, y, x] == votes[z, y + side, x] == votes[z, y, x + side]
+                    share = say_within if within else say
+                    for k in range(len(own)):
+                        own[k] = (own[k] * (256 - share) + 255 * share * (k == vote)) >> 8
 
 
 @kernel
