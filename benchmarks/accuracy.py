@@ -14,6 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from anatomark import run_training
 from anatomark.evaluation import evaluate
 from anatomark.evaluation.summary import summarise_landmarks, summarise_structures
 from anatomark.geometry import Scan, overlap
@@ -22,7 +23,6 @@ from anatomark.model.methods import COSTS, DETECTORS
 from anatomark.preparation import prepare
 from anatomark.shapes.membrane import folded_faces
 from anatomark.training.folds import folds
-from anatomark.training.run import run_training
 from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 FOLDS = 3

@@ -1,0 +1,102 @@
+"""How well quality scores tell poor masks from good ones, by nested cross-validation over several cohorts.
+
+    python benchmarks/structure_flags.py COHORT/train [COHORT/train ...] --keep FOLDER [--effort 0.25]
+
+Each fold trains a model, which calibrates itself, and predicts the fold's cases. A cohort's thresholds are then chosen
+on the other cohorts alone, as a user's anatomy has no say in the defaults. The folds' scores are kept in FOLDER.
+"""
+
+import argparse
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from anatomark import run_training
+from anatomark.evaluation import evaluate
+from anatomark.io.dataset import open_dataset
+from anatomark.training.folds import folds
+
+FOLDS = 3
+POOR, GOOD = 0.1, 0.03  # in Dice below the structure's median: at least, and at most
+FALSE_ALARM_COST = 3  # flagging a tenth more of the good structures must find three tenths more of the poor ones
+DROPS = list(product((0.01, 0.02, 0.03, 0.05), (0.05, 0.1, 0.15, 0.2, 0.3, 0.4)))
+COLUMNS = [(name, float) for name in ("label", "dice", "quality", "usual", "doubtful", "printed")]
+
+
+def fold_scores(data, dataset, part, effort, jobs):
+    training = run_training(dataset.subset(set(range(len(dataset.cases))) - set(part)), effort=effort, jobs=jobs)
+    model, cases = training.model, dataset.subset(part).cases
+    scales = dict(zip(model.structures, model.calibration.qualities, strict=True))
+    printed = np.mean([dice for trial in training.trials for dice in trial.dice.values()])
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases:
+            model.predict(case.image_path).save(folder)
+        scores = [own for own in evaluate(data, folder).structures if own.case in {case.name for case in cases}]
+    rows = [
+        (own.label, own.dice, np.nan_to_num(own.quality), scale.usual_dice, scale.doubtful, printed)
+        for own in scores
+        if np.isfinite(own.dice) and (scale := scales[own.label])
+    ]
+    return np.array(rows, COLUMNS)
+
+
+def cohort_scores(data, keep, effort, jobs):
+    dataset, found = open_dataset(data), []
+    for number, part in enumerate(folds([case.group for case in dataset.cases], FOLDS)):
+        path = keep / f"{data.parent.name}-{effort:g}-{number}.npy"
+        if not path.exists():
+            np.save(path, fold_scores(data, dataset, part, effort, jobs))
+        found.append(np.load(path))
+    return np.concatenate(found)
+
+
+def counts(rows, drop=None):
+    """(poor or good, flagged or in all), with the model's own thresholds or with those of `drop`."""
+    below = np.array([np.median(rows["dice"][rows["label"] == row["label"]]) - row["dice"] for row in rows])
+    threshold = rows["usual"] - np.maximum(drop[0], drop[1] * (1 - rows["usual"])) if drop else rows["doubtful"]
+    flagged = rows["quality"] < threshold
+    return np.array([(flagged[kind].sum(), kind.sum()) for kind in (below >= POOR, below <= GOOD)])
+
+
+def best_drop(cohorts):
+    def worth(drop):
+        flagged, total = sum(counts(rows, drop) for rows in cohorts).T
+        return flagged / np.maximum(total, 1) @ (1, -FALSE_ALARM_COST)
+
+    return max(DROPS, key=worth)
+
+
+def show(name, rows, nested, as_shipped):
+    excess = rows["quality"] - rows["dice"]
+    figures = [f"{rows['dice'].mean():.3f}", f"{rows['printed'].mean():.3f}", f"{excess.mean():+.3f}"]
+    flags = [f"{flagged} of {total}" for flagged, total in (*nested, *as_shipped)]
+    print("|", " | ".join([name, *figures, f"{np.abs(excess).mean():.3f}", *flags]), "|")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--keep", type=Path, required=True)
+    parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--jobs", type=int)
+    arguments = parser.parse_args()
+    arguments.keep.mkdir(exist_ok=True)
+    cohorts = {
+        data.parent.name: cohort_scores(data, arguments.keep, arguments.effort, arguments.jobs)
+        for data in arguments.data
+    }
+    print("| Cohort | Dice | Printed | Quality - Dice | Its size | Flagged: poor | good | As shipped: poor | good |")
+    nested = {
+        name: counts(rows, best_drop([other for other in cohorts.values() if other is not rows]))
+        for name, rows in cohorts.items()
+    }
+    for name, rows in cohorts.items():
+        show(name, rows, nested[name], counts(rows))
+    show("all", np.concatenate([*cohorts.values()]), sum(nested.values()), sum(map(counts, cohorts.values())))
+    print("chosen on all cohorts:", best_drop(cohorts.values()))
+
+
+if __name__ == "__main__":
+    main()
