@@ -1,7 +1,7 @@
 """Cross-validated accuracy after each stage of the pipeline, and a learning curve.
 
     python benchmarks/accuracy.py COHORT/train [--papers] [--costs learned pca jdl dictionary]
-    python benchmarks/accuracy.py COHORT/train --curve 5 10 20 --test COHORT/test [--effort 0.25]
+    python benchmarks/accuracy.py COHORT/train --curve 5 10 20 --test COHORT/test [--choices 5] [--effort 0.25]
 
 Each fold trains one default model, whose stages are then read off or swapped one at a time. `--papers` also trains the
 published detectors on each fold, and `--costs` a shape fit with each of those boundary costs.
@@ -11,6 +11,7 @@ import argparse
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -109,11 +110,11 @@ def report_default(landmarks, structures, flagged, tolerances):
         print("mean probability of those found:", round(np.mean([score.probability for score in found]), 3))
 
 
-def learning_curve(data, test, sizes, effort):
+def learning_curve(data, test, sizes, choices, effort):
     dataset = open_dataset(data)
     order = np.random.default_rng(0).permutation(len(dataset.cases))
-    for size in sizes:
-        training = run_training(dataset.subset(order[:size]), effort=effort)
+    for size, choice in product(sizes, range(choices)):
+        training = run_training(dataset.subset(np.roll(order, -choice * size)[:size]), effort=effort)
         scans = [case.image_path for case in open_dataset(test).cases]
         with tempfile.TemporaryDirectory() as folder:
             for prediction in training.prepared.context.workers.map(training.model.predict, scans):
@@ -131,10 +132,11 @@ if __name__ == "__main__":
     parser.add_argument("--papers", action="store_true")
     parser.add_argument("--costs", nargs="+", choices=COSTS, default=[])
     parser.add_argument("--curve", type=int, nargs="+")
+    parser.add_argument("--choices", type=int, default=1, help="of the training cases, for each size")
     parser.add_argument("--test")
     parser.add_argument("--effort", type=float, default=1.0)
     arguments = parser.parse_args()
     if arguments.curve:
-        learning_curve(arguments.data, arguments.test, arguments.curve, arguments.effort)
+        learning_curve(arguments.data, arguments.test, arguments.curve, arguments.choices, arguments.effort)
     else:
         cross_validate(arguments.data, arguments.papers, arguments.costs, arguments.effort)
