@@ -58,6 +58,8 @@ class Learner:
         self._means = [{name: own.copy() for name, own in each.level.weights.items()} for each in self._updates]
         self._rarities = np.r_[1, np.clip(volumes[1:].max() / np.maximum(volumes[1:], 1), 1, 1e3)]
         context.workers.count(known=steps)
+        # Once glibc has freed a block of nearly 32 MiB it keeps smaller ones, and steps stop waiting for fresh pages.
+        np.empty(31 << 20, np.uint8)
 
     @property
     def net(self) -> VoxelNet:
