@@ -185,11 +185,9 @@ def _check_unused_table(found: Survey) -> None:
 def _check_unused_exports(found: Survey) -> None:
     """So would those made in a prediction's .seg.nrrd, which is the file that is best opened in 3D Slicer."""
     for case in found.dataset.cases:
-        if (path := case.labels_path) is None:
-            continue
-        export = found.root / "exports/seg.nrrd" / f"{images.case_name(path)}.seg.nrrd"
+        path, export = case.labels_path, case.layers_path
         with suppress(AnatomarkError):  # labels that cannot be read have their own error
-            if export.is_file() and (used := case.read_labels()):
+            if path and export and (used := case.read_labels()):
                 exported = replace(case, labels_path=export).read_labels(used.grid)
                 if exported and not np.array_equal(exported.array, used.array):
                     message = f"it is not used, and differs from labels/{path.name}"

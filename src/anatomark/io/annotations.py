@@ -75,6 +75,6 @@ def painted_points(labels: Mapping[str, Path], names: Mapping[int, str], problem
             if strangers := centres.keys() - names.keys():
                 message = f"its value {min(strangers)} is no landmark's"
                 problems.error(path, message, "name it in name_to_label.json, or erase it")
-            positions = [centres.get(value, np.full(3, np.nan)) for value in names]
-            found[case] = path, PointList.of(list(names.values()), np.array(positions), frame="LPS", unit="mm")
+            points = {name: centres.get(value, np.full(3, np.nan)) for value, name in names.items()}
+            found[case] = path, PointList.in_lps(points)
     return found

@@ -23,7 +23,7 @@ from anatomark.io.listed_cases import find_listing
 from anatomark.io.meshes import MESH_SUFFIXES
 from anatomark.io.problems import Problem, Problems, called, raise_first_error
 from anatomark.io.scan_grids import stored_grid
-from anatomark.io.tables import parse_json, read_text
+from anatomark.io.tables import column_key, parse_json, parse_table, read_text
 from anatomark.runtime.errors import AnatomarkError
 
 __all__ = ["Case", "Dataset", "open_dataset"]
@@ -112,8 +112,8 @@ def survey(
     # A prediction's meshes go stale once its labels are corrected, so only the labels are training data.
     mesh_folder = None if predicted and images_required and labels else layouts.part(root, "meshes")
     meshes = dict(_entries(mesh_folder, lambda path: path.is_dir() and bool(_mesh_files(path))))
-    scan_names = {images.case_name(path) for path in images.find_scans(image_folder)} if image_folder else set()
-    scan_names |= set(listing.scans if listing else ())
+    scan_paths = images.find_scans(image_folder) if image_folder else []
+    scan_names = set(listing.scans if listing else map(images.case_name, scan_paths))
     known = len(problems)
     if layouts.part(root, "name_to_label.json", files.VOXEL_COHORT):
         points, labels = _nnlandmark_points(root, labels, description, problems), {}
@@ -133,7 +133,9 @@ def survey(
     if image_folder:
         with problems.catching(image_folder):
             annotated = {*labels, *points, *meshes}
-            scans, channels = layouts.find_images(image_folder, description, channel, annotated, problems)
+            used = [*scan_paths, image_folder / "landmarks", image_folder / "meshes"]
+            layouts.warn_of_others(image_folder, used, problems)
+            scans, channels = layouts.scans_of(image_folder, scan_paths, description, channel, annotated, problems)
     if images_required and not scan_names:
         problems.error(root, "it has no scans in a folder images/ or imagesTr/", "put each case's scan there")
     labels, points, meshes = _as_scans(labels, scans), _as_scans(points, scans), _as_scans(meshes, scans)
@@ -279,8 +281,10 @@ def _pair(
 def _predicted_structures(root: Path, problems: Problems) -> dict[int, str]:
     if path := layouts.part(root, "structures.csv"):
         with problems.catching(path), reading(path):
-            rows = layouts.read_columns(path, ("structure",), ("label", "value", "label_value"))
-            return label_values({name: value for _, name, value in rows or ()})
+            table = parse_table(read_text(path), lambda cells: {"structure", "label"} <= set(map(column_key, cells)))
+            if table is not None:
+                name, value = table.column("structure") or 0, table.column("label") or 0
+                return label_values({row[name]: row[value] for _, row in table.rows})
     return {}
 
 

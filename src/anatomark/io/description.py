@@ -68,14 +68,14 @@ def label_values(labels: Any) -> dict[int, str]:
 def _parts(labels: Any) -> dict[str, tuple[int, ...]]:
     """The values in the label maps that make up each structure: several for one of nnU-Net's regions."""
     if not isinstance(labels, dict):
-        raise AnatomarkError("its labels are not a JSON object", f"{_LABELS_MEND}")
+        raise AnatomarkError("its labels are not a JSON object", _LABELS_MEND)
     parts: dict[str, tuple[int, ...]] = {}
     for name, values in labels.items():
         if name.isdecimal() and isinstance(values, str) and not values.isdecimal():
             name, values = values, name
         texts = [str(value).removesuffix(".0") for value in _as_list(values)]
         if not all(text.isdecimal() and len(text) < 10 for text in texts):
-            raise AnatomarkError(f"the label {name!r} has no whole number for its value", f"{_LABELS_MEND}")
+            raise AnatomarkError(f"the label {name!r} has no whole number for its value", _LABELS_MEND)
         if name in parts:
             raise AnatomarkError("two labels have the same name", "give each its own")
         parts[name] = tuple(sorted(set(map(int, texts)) - {0}))

@@ -68,10 +68,8 @@ def hold(cases: Iterable[Any]) -> Dataset:
         raise AnatomarkError("the cases differ in kind", "give only surfaces, or only scans with the same channels")
     points = [case.landmarks for case in held if case.landmarks is not None]
     fullest = max(points, key=len, default=Landmarks.from_dict({}))
-    names, structures = (
-        tuple(dict.fromkeys(name for own in (fullest, *points) for name in own.names)),
-        _structures(held),
-    )
+    names = tuple(dict.fromkeys(name for own in (fullest, *points) for name in own.names))
+    structures = _structures(held)
     held = [
         replace(case, structures=structures, landmarks=case.landmarks.select(names) if case.landmarks else None)
         for case in sorted(held, key=lambda case: case.name)

@@ -15,7 +15,7 @@ from anatomark.io import bids, voxels
 from anatomark.io.atomic import atomic_path
 from anatomark.io.blame import reading
 from anatomark.io.folders import DICOM_SUFFIXES, TIFF_SUFFIXES, dicom_files, ending, is_dicom, tiff_files, visible
-from anatomark.io.meshes import MESH_SUFFIXES
+from anatomark.io.meshes import MESH_SUFFIXES, read_surface
 from anatomark.io.problems import listed
 from anatomark.io.stack_spacing import Spacing as Spacing
 from anatomark.runtime.errors import AnatomarkError
@@ -26,9 +26,10 @@ _FORMATS = {
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
     **dict.fromkeys((".mgz", ".mgh", ".mnc.gz", ".mnc"), "neuroimaging"),
     **dict.fromkeys(TIFF_SUFFIXES, "tiff"),
-    **dict.fromkeys(MESH_SUFFIXES, "surfaces"),
+    **dict.fromkeys(MESH_SUFFIXES, "meshes"),
 }
 _DICOM = "dicom.series"
+_WITH_FRAMES = ("nifti", "itk", "neuroimaging")
 _SEGMENTATION_SUFFIXES = (".seg.nrrd", ".seg.nhdr", ".seg.dcm", ".rtstruct.dcm")
 _CASE_SUFFIXES = (*_SEGMENTATION_SUFFIXES, *_FORMATS, *DICOM_SUFFIXES)
 _WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
@@ -46,6 +47,8 @@ def read_volume(
     frames of a 4D file, from 0. `spacing` is one or three lengths in mm, for a TIFF stack that states none.
     """
     with reading(path := _header_file(Path(path))):
+        if is_surface(path):
+            return Surface.of(read_surface(path))
         module, choice = _reader(path, series, channel, spacing)
         return module.read_volume(path, choice)
 
@@ -55,6 +58,8 @@ def read_grid(
 ) -> Grid:
     """The grid of `read_volume(path)`, from headers alone."""
     with reading(path := _header_file(Path(path))):
+        if is_surface(path):  # no header tells it
+            return read_volume(path).grid
         module, choice = _reader(path, series, channel, spacing)
         return module.read_grid(path, choice)
 
@@ -68,7 +73,7 @@ def read_label_volume(path: Path, scan: Grid | None) -> Volume:
 def count_channels(path: Path) -> int:
     """The number of frames of a 4D file, or of values in each voxel."""
     with reading(path := _header_file(path)):
-        return _module(format_of(path)).count_channels(path)
+        return _module(name).count_channels(path) if (name := format_of(path)) in _WITH_FRAMES else 1
 
 
 def write_volume(volume: Volume, path: str | Path) -> None:
@@ -122,20 +127,15 @@ def join_channels(volumes: Sequence[Volume], paths: Sequence[Path] | None = None
                 "register and resample it to that",
                 file=paths[number] if paths else None,
             )
-        further.append(turned.array)
+        further.append(turned)
     return MultiChannel(first.array, first.grid, first.source, tuple(further)) if further else first
 
 
-def _stored_like(volume: Volume, grid: Grid) -> Volume | None:
+def _stored_like(volume: Volume, grid: Grid) -> np.ndarray | None:
     """A view of `volume` on `grid`, if it has those very voxels."""
-    steps = (volume.grid.world_to_index @ grid.index_to_world)[:3, :3]
-    order = abs(steps).argmax(axis=0).tolist()
-    if sorted(order) != [0, 1, 2]:
-        return None
-    array = volume.array.transpose(order)
-    turned = Volume(array, Grid(array.shape, volume.grid.index_to_world[:, [*order, 3]]))
-    turned = turned.cropped(tuple(slice(None, None, -1 if step < 0 else 1) for step in steps[order, range(3)]))
-    return turned if turned.grid.matches(grid) else None
+    turned = Volume(volume.array, volume.grid.moved(grid.world_to_index)).canonical()  # along the grid's k, j and i
+    own = Grid(turned.array.T.shape, grid.index_to_world @ turned.grid.index_to_world[:, [2, 1, 0, 3]])
+    return turned.array.T if own.matches(grid) else None
 
 
 def _is_affine(value: Any) -> bool:

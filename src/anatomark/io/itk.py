@@ -59,10 +59,8 @@ def read_layers(path: Path) -> list[Volume]:
     if text.data:
         width = sitk.Image([1, 1], header.GetPixelID()).GetSizeOfPixelComponent()
         _check_stored(text, text.data, text.size if text.data == path else 0, math.prod(_shape(header)), width)
-    volume, unit = (
-        _with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:]),
-        text.to_lps_mm()[2],
-    )
+    volume = _with_channels(np.asarray(_Buffer(header.Execute())), grid, header.GetSize()[3:])
+    unit = text.to_lps_mm()[2]
     return channels_of(volume if unit == 1 else replace(volume, source=voxels.ForeignUnit(unit)))
 
 

@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from anatomark.geometry.raster import Box, box_of
 from anatomark.io import limits, voxels
 from anatomark.runtime.errors import AnatomarkError
-
-Box = tuple[slice, ...]
 
 _ROUNDING = 0.02  # NIfTI's scaling leaves whole numbers this far off
 
@@ -35,11 +34,7 @@ def whole_numbers(array: np.ndarray) -> np.ndarray:
 
 def bounding_box(array: np.ndarray) -> Box | None:
     """The smallest box around the values other than zero, or None if there are none."""
-    plane = np.asarray(array.any(axis=2))
-    if not plane.any():
-        return None
-    used = map(np.flatnonzero, (plane.any(axis=1), plane.any(axis=0), array.any(axis=(0, 1))))
-    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in used)
+    return box_of(array) if array.any() else None
 
 
 def label_boxes(array: np.ndarray) -> dict[int, Box]:

@@ -101,11 +101,8 @@ def write_rtstruct(
     from anatomark.io.dicom import rtstruct_writing
 
     labels = _matching(labels or LabelMap(np.zeros(like.grid.shape, np.uint8, order="F"), like.grid), like, Path(path))
-    points = (
-        {}
-        if landmarks is None
-        else dict(compress(zip(landmarks.names, landmarks.positions, strict=True), landmarks.present))
-    )
+    marks = landmarks or Landmarks.from_dict({})
+    points = dict(compress(zip(marks.names, marks.positions, strict=True), marks.present))
     with atomic_path(path) as partial_file:
         rtstruct_writing.write_labels(labels, _all_names(labels), partial_file, points)
 

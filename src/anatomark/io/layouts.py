@@ -36,15 +36,6 @@ def by_case(files: Iterable[tuple[str, Path]], problems: Problems) -> dict[str, 
     return found
 
 
-def find_images(
-    folder: Path, description: Description, channel: int | str | None, annotated: Collection[str], problems: Problems
-) -> tuple[dict[str, ScanFiles], dict[int, str]]:
-    """Each case's scan, and the names of its channels by number: all of them, unless `channel` chooses one."""
-    paths = images.find_scans(folder)
-    warn_of_others(folder, [*paths, folder / "landmarks", folder / "meshes"], problems)
-    return scans_of(folder, paths, description, channel, annotated, problems)
-
-
 def warn_of_others(folder: Path, used: Collection[Path], problems: Problems) -> None:
     if warning := images.passed_over(folder, used):
         problems.warn(folder, warning.cause, "convert what is meant to be read, and move the rest away")
@@ -58,6 +49,7 @@ def scans_of(
     annotated: Collection[str],
     problems: Problems,
 ) -> tuple[dict[str, ScanFiles], dict[int, str]]:
+    """Each case's scan, and the names of its channels by number: all of them, unless `channel` chooses one."""
     scans = by_case(((images.case_name(path), path) for path in paths), problems)
     # nnU-Net's CASE_0000 is a channel of CASE, unless the annotations show that it is the case's whole name.
     split = group_channels((path for name, path in scans.items() if name not in annotated), description.channels)
@@ -102,20 +94,6 @@ def choose_channels(folder: Path, channels: dict[int, str], channel: int | str |
             file=folder,
         )
     return wanted
-
-
-def read_columns(path: Path, first: Collection[str], second: Collection[str]) -> list[tuple[int, str, str]] | None:
-    """The line number and two cells of each row, under titles among `first` and `second`; None without such titles."""
-
-    def is_header(cells: list[str]) -> bool:
-        return all(any(column_key(cell) in titles for cell in cells) for titles in (first, second))
-
-    with reading(path):
-        table = parse_table(read_text(path), is_header)
-        if table is None:
-            return None
-        one, other = table.column(*first) or 0, table.column(*second) or 0
-        return [(line, row[one], row[other]) for line, row in table.rows]
 
 
 def read_case_table(path: Path, cases: Collection[str], problems: Problems) -> tuple[dict[str, str], Covariates]:

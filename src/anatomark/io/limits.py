@@ -25,7 +25,7 @@ def check_voxels(shape: Iterable[int], limit: int = MAX_VOXELS) -> None:
     sizes = [int(size) for size in shape]
     claim = f"its header claims {' x '.join(map(str, sizes))} voxels"
     if min(sizes, default=0) < 1:
-        raise AnatomarkError(f"{claim}", "export the file again")
+        raise AnatomarkError(claim, "export the file again")
     if math.prod(sizes) > limit:
         raise AnatomarkError(f"{claim}, above the limit of {limit:,}", "crop or downsample it")
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from anatomark.geometry import Grid, LabelMap
-from anatomark.io.label_arrays import Box, bounding_box, label_boxes
+from anatomark.geometry.raster import Box
+from anatomark.io.label_arrays import bounding_box, label_boxes
 
 _NOWHERE = (slice(0, 0),) * 3
 

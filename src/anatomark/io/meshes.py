@@ -55,7 +55,7 @@ def read_surface(path: str | Path) -> Mesh:
         raise AnatomarkError("every face has a vertex that is not a number", "export it again", file=path)
     used = np.zeros(len(finite), bool)
     used[faces] = True
-    return Mesh(mesh.vertices, faces) if used.all() else Mesh(mesh.vertices, faces).part(used)
+    return Mesh(mesh.vertices, faces).part(used)
 
 
 def _read(path: Path) -> Mesh:

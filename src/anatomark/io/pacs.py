@@ -1,7 +1,7 @@
 """DICOM as a hospital exports it: scans and their contours together, paired by their references."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -77,14 +77,10 @@ def take_points(labels: dict[str, Path], wanted: tuple[str, ...] | None, problem
         message = f"few cases have {called('point', sorted({name for _, name in rare}))}, which will not be learnt"
         problems.warn(rare[0][0], message, 'list the points to learn in dataset.json, as "landmarks": ["apex"]')
     return {
-        case: (path, PointList.of(list(kept), np.array(list(kept.values())), frame="LPS", unit="mm"))
+        case: (path, PointList.in_lps(kept))
         for case, (path, points) in found.items()
-        if (kept := _only(points, keys))
+        if (kept := {name: point for name, point in points.items() if name_key(name) in keys})
     }
-
-
-def _only(points: Mapping[str, np.ndarray], keys: set[str]) -> dict[str, np.ndarray]:
-    return {name: point for name, point in points.items() if name_key(name) in keys}
 
 
 def _annotations(folder: Path, problems: Problems) -> list[Annotation]:

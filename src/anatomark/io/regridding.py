@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Grid, Volume, raster
+from anatomark.geometry.raster import Box
 from anatomark.io import voxels
-from anatomark.io.label_arrays import Box, bounding_box, count_values
+from anatomark.io.label_arrays import bounding_box, count_values
 from anatomark.io.masks import Mask
 from anatomark.io.scan_grids import SeriesGrid
 from anatomark.runtime.errors import AnatomarkError
@@ -66,10 +67,7 @@ def _place(labels: Volume, grid: Grid, names: Mapping[int, str]) -> tuple[Box, n
     """The box of `grid` that the labels reach, and their values in it."""
     counts = count_values(labels.array)
     _check_inside(labels, grid, counts, names)
-    corners = grid.to_index(labels.grid.corners)
-    low = np.clip(np.floor(corners.min(axis=0)), 0, np.array(grid.shape) - 1).astype(int)
-    high = np.clip(np.ceil(corners.max(axis=0)) + 1, low + 1, grid.shape).astype(int)
-    box = tuple(map(slice, low, high))
+    box = raster.bounding_box(grid, labels.grid.corners)
     array = _nearest(labels, grid.cropped(box))
     if lost := counts.keys() - count_values(array).keys():
         raise AnatomarkError(f"{_describe(min(lost), names)} falls between the scan's voxels", "draw it on their grid")

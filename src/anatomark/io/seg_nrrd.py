@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from anatomark.geometry import LabelMap
+from anatomark.geometry.raster import Box
 from anatomark.io import voxels
-from anatomark.io.label_arrays import Box, label_boxes
+from anatomark.io.label_arrays import label_boxes
 from anatomark.io.label_scheme import colour, numbered_name
 from anatomark.io.masks import Mask, split_masks
 from anatomark.io.segments import Segment

@@ -30,14 +30,9 @@ def read_text(path: Path) -> str:
     """The file's UTF-8 text with its own line ends. Call it inside `reading(path)`."""
     limits.check_file_size(path, limits.MAX_TEXT_BYTES)
     try:
-        return decode(path.read_bytes())
+        return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise AnatomarkError("it is not UTF-8 text", "save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
-
-
-def decode(content: bytes) -> str:
-    """UTF-8, with or without a byte order mark."""
-    return content.decode("utf-8-sig")
 
 
 def write_text(path: Path, text: str) -> None:

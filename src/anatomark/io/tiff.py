@@ -48,10 +48,6 @@ class _Stack:
                     yield plane.T
 
 
-def count_channels(path: Path) -> int:
-    return 1
-
-
 def read_grid(path: Path, spacing: Spacing) -> Grid:
     return _open(path).grid(spacing)
 

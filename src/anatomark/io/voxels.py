@@ -15,13 +15,12 @@ from anatomark.runtime.errors import AnatomarkError
 RAS_SIGNS = np.array([-1.0, -1.0, 1.0])  # points times these change between RAS and LPS
 RAS_TO_LPS = np.diag([*RAS_SIGNS, 1.0])  # the same for an affine
 _SLAB_VOXELS = 2**20
-_MILLIMETRES = {
-    **dict.fromkeys(("mm", "millimeter", "millimetre"), 1.0),
-    **dict.fromkeys(("um", "µm", "\\u00b5m", "μm", "micron", "micrometer", "micrometre"), 1e-3),
-    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
-    **dict.fromkeys(("m", "meter", "metre"), 1e3),
-    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
-}
+_METRIC = [("nm", "nano", 1e-6), ("um", "micro", 1e-3), ("mm", "milli", 1.0), ("cm", "centi", 10.0), ("m", "", 1000.0)]
+METRIC_UNITS = {  # in mm, and each first by its symbol
+    word: mm
+    for symbol, prefix, mm in _METRIC
+    for word in (symbol, *(prefix + metre for metre in ("meter", "meters", "metre", "metres")))
+} | dict.fromkeys(("\u03bcm", "micron", "microns"), 1e-3)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class ForeignUnit:
 
     @property
     def name(self) -> str:
-        return next(name for name, size in _MILLIMETRES.items() if size == self.millimetres)
+        return next(name for name, size in METRIC_UNITS.items() if size == self.millimetres)
 
 
 def in_source_unit(volume: Volume) -> tuple[Grid, str | None]:
@@ -47,11 +46,11 @@ def in_source_unit(volume: Volume) -> tuple[Grid, str | None]:
 
 def scaled(grid: Grid, factors: float | np.ndarray) -> Grid:
     """`grid` with every coordinate multiplied."""
-    return Grid(grid.shape, np.diag([*np.broadcast_to(factors, 3), 1]) @ grid.index_to_world)
+    return grid.moved(np.diag([*np.broadcast_to(factors, 3), 1]))
 
 
 def millimetres(unit: str) -> float | None:
-    return _MILLIMETRES.get(unit.strip().lower().removesuffix("s"))
+    return METRIC_UNITS.get(unit.strip().casefold().replace("\\u00b5", "u"))  # as ImageJ escapes the micro sign
 
 
 def no_geometry(cause: str) -> AnatomarkError:
@@ -75,12 +74,12 @@ def spatial_shape(shape: Sequence[int], channel: int | None = None) -> tuple[int
     return tuple(int(size) for size in shape[:3])
 
 
-def as_channels(array: np.ndarray, index_to_world: np.ndarray, source: object = None) -> Volume:
+def as_channels(array: np.ndarray, index_to_world: np.ndarray) -> Volume:
     """`array[i, j, k]` as a volume, or `array[i, j, k, channel]` as one of several channels."""
     check_real(array.dtype)
     grid = Grid(spatial_shape(array.shape, 0), index_to_world)
     first, *further = np.moveaxis(array.reshape(*grid.shape, -1), 3, 0)
-    return MultiChannel(first, grid, source, tuple(further)) if further else Volume(first, grid, source)
+    return MultiChannel(first, grid, None, tuple(further)) if further else Volume(first, grid)
 
 
 def check_real(dtype: np.dtype) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
-from anatomark.io.tables import byte_order_mark, decode, from_text
+from anatomark.io.tables import byte_order_mark, from_text
 from anatomark.results.flags import FLAGS, case_flags
 from anatomark.results.manifest import PANEL, Manifest
 from anatomark.results.review import Review
@@ -54,7 +54,7 @@ def add_lacking_flags(manifest: Manifest) -> None:
 
 
 def _rows(piece: bytes) -> csv.DictReader:
-    return csv.DictReader(io.StringIO(decode(piece), newline=""))
+    return csv.DictReader(io.StringIO(piece.decode("utf-8-sig"), newline=""))
 
 
 def _merge(titles: list[str], header: tuple[str, ...]) -> None:

@@ -43,15 +43,12 @@ def long_string(name: str) -> str:
     return "".join(" " if letter == "\\" or letter < " " else letter for letter in name)[:64]
 
 
-def series_of(scan: Volume, kind: str) -> tuple[Series, SeriesGrid]:
+def series_of(scan: Volume, kind: str) -> tuple[Series, SeriesGrid, np.ndarray]:
+    """With its grid, and the k whose labels each stored slice takes."""
     if not isinstance(scan.source, Series):
         raise AnatomarkError(f"{kind} needs a scan that was read from DICOM", "write .seg.nrrd or .nii.gz")
-    return scan.source, scan.source.grid
-
-
-def slice_planes(grid: SeriesGrid) -> np.ndarray:
-    """The k whose labels each stored slice takes."""
-    return np.rint(grid.slices).astype(int)
+    grid = scan.source.grid
+    return scan.source, grid, np.rint(grid.slices).astype(int)
 
 
 def image_reference(frame: Frame) -> pydicom.Dataset:

@@ -37,8 +37,8 @@ class Annotation:
 
     def check_scan(self, scan: Grid | None) -> None:
         """Positions mean nothing in another frame of reference, even where they fall inside the scan."""
-        known = isinstance(scan, SeriesGrid) and len(scan.uids) > 1 and self.frames_of_reference
-        if known and isinstance(scan, SeriesGrid) and scan.uids.isdisjoint(self.series | self.frames_of_reference):
+        uids = scan.uids if isinstance(scan, SeriesGrid) else frozenset()
+        if len(uids) > 1 and self.frames_of_reference and uids.isdisjoint(self.series | self.frames_of_reference):
             raise AnatomarkError(
                 "it was drawn on another scan: it names neither this series nor its frame of reference",
                 "give the series that it belongs to",

@@ -24,8 +24,8 @@ def write_labels(
     labels: LabelMap, names: dict[int, str], path: Path, points: Mapping[str, np.ndarray] | None = None
 ) -> None:
     """The structures `names` of the series that is the `source` of `labels`, and `points` in LPS mm as markers."""
-    series, grid = derived.series_of(labels, "RTSTRUCT")
-    masks, planes = split_masks(labels), derived.slice_planes(grid)
+    series, grid, planes = derived.series_of(labels, "RTSTRUCT")
+    masks = split_masks(labels)
     rois = [
         (value, name, "ORGAN", list(_outlines(masks[value], series.frames, planes)) if value in masks else [])
         for value, name in names.items()

@@ -24,10 +24,10 @@ _DIMENSIONS = {
 
 def write_labels(labels: LabelMap, names: dict[int, str], path: Path) -> None:
     """A segmentation of the series that is the `source` of `labels`, on that series' own slices."""
-    series, grid = derived.series_of(labels, "DICOM SEG")
+    series, grid, planes = derived.series_of(labels, "DICOM SEG")
     if not names:
         raise AnatomarkError("DICOM SEG needs at least one structure")
-    by_value, planes = split_masks(labels), derived.slice_planes(grid)
+    by_value = split_masks(labels)
     masks = {number: by_value[value] for number, value in enumerate(names, 1) if value in by_value}
     drawn = {
         (number, int(n))

@@ -45,10 +45,6 @@ class _File:
     frames: list[Frame]
 
 
-def count_channels(path: Path) -> int:
-    return 1
-
-
 def read_grid(path: Path, series: str | int | None, among: Sequence[Path] = ()) -> Grid:
     return choose(find_series(path, among), series).grid
 

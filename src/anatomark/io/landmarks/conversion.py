@@ -50,13 +50,10 @@ def convert(
                 )
             cohort[case] = points.to_landmarks(grid, frame, unit)
     into_folder = target.is_dir() or not target.suffix
-    if into_folder:
-        targets = [target / f"{name}.{suffix.lstrip('.')}" for name in safe_names(cohort).values()]
-    else:
-        targets = [target]
-    as_cohort = not into_folder and (len(cohort) > 1 or source.is_dir() or target.suffix.lower() in (".tps", ".nts"))
-    if as_cohort and len(cohort) == 1 and files.landmark_suffix(target) not in files.COHORT_SUFFIXES:
-        as_cohort = False
+    names = safe_names(cohort).values()
+    targets = [target / f"{name}.{suffix.lstrip('.')}" for name in names] if into_folder else [target]
+    holds_cases = files.COHORT_SUFFIXES if source.is_dir() else (".tps", ".nts")
+    as_cohort = not into_folder and (len(cohort) > 1 or files.landmark_suffix(target) in holds_cases)
     for path in targets:
         files.writable_suffix(path, files.COHORT_SUFFIXES if as_cohort else files.WRITE_SUFFIXES)
         if path.exists() and not overwrite:

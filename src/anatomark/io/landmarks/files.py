@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from anatomark.geometry import Grid, Landmarks
 from anatomark.io.blame import reading, trusting_structure
 from anatomark.io.folders import ending
@@ -79,7 +77,7 @@ def _read_structure_set(path: Path) -> PointList:
 
     if not (points := rtstruct.read_points(path)):
         raise AnatomarkError("it holds no points", "put a structure set of contours in labels/")
-    return PointList.of(list(points), np.array(list(points.values())), frame="LPS", unit="mm")
+    return PointList.in_lps(points)
 
 
 def _without_suffix(case: str | None, cohort: Mapping[str | None, PointList]) -> str | None:
@@ -121,9 +119,7 @@ def read_landmarks(
             return next(iter(cohort.values())).to_landmarks(image, frame, unit)
         if case not in cohort:
             wanted = "choose one" if case is None else f"none is {case!r}"
-            raise AnatomarkError(
-                f"it holds {len(cohort)} cases ({', '.join(map(repr, list(cohort)[:5]))})", f"{wanted}"
-            )
+            raise AnatomarkError(f"it holds {len(cohort)} cases ({', '.join(map(repr, list(cohort)[:5]))})", wanted)
         return cohort[case].to_landmarks(image, frame, unit)
 
 

@@ -125,9 +125,8 @@ def match_names(labels: Mapping[str, Sequence[str]], what: str = "landmark") -> 
     names = _union(list(own_names.values()))
     lengths = Counter(len(labels[case]) for case in ordered)
     usual = max((stripped[case] for case in ordered), key=lambda own: (lengths[len(own)], len(own)), default=())
-    if len(usual) != len(names) and len(ordered) > sum(
-        map(bool, named.values())
-    ):  # the few with names are the odd ones
+    if len(usual) != len(names) and len(ordered) > sum(map(bool, named.values())):
+        # The few with names are the odd ones.
         for case in filter(named.get, named):
             cause = f"it names its {what}s ({listed(own_names.pop(case), 3)}), while most cases number {len(usual)}"
             refused[case] = (cause, "use the same names in every case")

@@ -139,10 +139,8 @@ def parse_tps(text: str) -> Cohort:
     scaled = any("SCALE" in specimen.fields for specimen in specimens)
     cohort: Cohort = {}
     for specimen in specimens:
-        image, notes = (
-            PureWindowsPath(specimen.fields.get("IMAGE", "")).name,
-            _notes(specimen.fields.get("COMMENT", "")),
-        )
+        image = PureWindowsPath(specimen.fields.get("IMAGE", "")).name
+        notes = _notes(specimen.fields.get("COMMENT", ""))
         case = specimen.fields.get("ID", "")
         # tpsDig numbers its specimens and names only their images.
         case = image if image and (not case or case.isdigit()) else unquote(case) if notes else case

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from anatomark.geometry.landmarks import off_curves
 from anatomark.io import limits
 from anatomark.io.problems import called
 from anatomark.io.tables import Row, parse_numbers
-from anatomark.io.voxels import RAS_SIGNS
+from anatomark.io.voxels import METRIC_UNITS, RAS_SIGNS
 from anatomark.runtime.errors import AnatomarkError
 
 FARTHEST = 1e9  # in any unit; keeps later arithmetic finite
@@ -22,12 +22,7 @@ _PLACEHOLDERS = (-1, -99, *(sign * (10**digits - 1) for digits in range(3, 9) fo
 FRAMES = {"lps": "LPS", "ras": "RAS"} | dict.fromkeys(
     ("voxel", "voxels", "vox", "ijk", "index", "pixel", "pixels", "px"), "voxel"
 )
-_METRIC = [("nm", "nano", 1e-6), ("um", "micro", 1e-3), ("mm", "milli", 1.0), ("cm", "centi", 10.0), ("m", "", 1000.0)]
-MM_PER_UNIT = {
-    word: mm
-    for symbol, prefix, mm in _METRIC
-    for word in (symbol, *(prefix + metre for metre in ("meter", "meters", "metre", "metres")))
-} | {"\u03bcm": 1e-3, "micron": 1e-3, "microns": 1e-3, "inch": 25.4, "inches": 25.4}
+MM_PER_UNIT = METRIC_UNITS | {"inch": 25.4, "inches": 25.4}
 CURVE_KINDS = {"open": (False, False), "closed": (True, False), "patch": (False, True)}  # (closed, patch)
 
 _AXIS_LETTERS = ("LR", "PA", "SI")  # the positive and the negative direction of each LPS axis
@@ -149,6 +144,10 @@ class PointList:
         if len(uses) > 1 and not labels_are_kinds and (repeated := [n for n in uses if n and uses[n] > 1]):
             raise AnatomarkError(f"several landmarks are called {repeated[0]!r}", "give each a name of its own")
         return points._with_curves_named()
+
+    @classmethod
+    def in_lps(cls, points: Mapping[str, np.ndarray]) -> "PointList":
+        return cls.of(list(points), np.array(list(points.values())), frame="LPS", unit="mm")
 
     @classmethod
     def joined(cls, parts: Sequence["PointList"]) -> "PointList":
