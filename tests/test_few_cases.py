@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anatomark
+from anatomark.check.dataset import check_held
 from anatomark.geometry import Volume
 from anatomark.geometry.overlap import dice
 from anatomark.geometry.transforms import random_rotations
@@ -44,9 +45,17 @@ def test_cases_in_memory_make_the_data_set_of_their_folder(cohort):
         for case in reversed(folder.cases)
     )
     assert (held.structures, held.landmark_names) == (folder.structures, folder.landmark_names)
+    assert not check_held(held)
     for own, other in zip(held.cases, folder.cases, strict=True):
         assert np.array_equal(own.read_labels().array, other.read_labels().array)
         assert np.array_equal(own.landmarks.positions, other.landmarks.positions, equal_nan=True)
+
+
+def test_a_value_that_slid_in_memory_is_warned_of(shared):
+    cases = open_dataset(shared / "faults/label_slid").cases
+    held = hold({"name": case.name, "image": case.read_image(), "labels": case.read_labels()} for case in cases)
+    (warning,) = check_held(held)
+    assert str(warning).startswith("s1: its label 1 lies where the other cases have label 2")
 
 
 IMAGE = np.arange(64.0).reshape(4, 4, 4), np.eye(4)
@@ -59,6 +68,8 @@ IMAGE = np.arange(64.0).reshape(4, 4, 4), np.eye(4)
         ([{"image": IMAGE, "label": IMAGE}], "item 1 of the list is not a case"),
         ([{"image": IMAGE}], "no labels or landmarks"),
         ([(IMAGE, np.ones((3, 3, 3)))], "shape"),
+        ([(IMAGE, np.zeros((4, 4, 4)))], "case_0001: its labels are empty"),
+        ([(IMAGE, (IMAGE[0] > 31) * value) for value in (1, 255)], "no case has both label 1 and label 255"),
         ([(IMAGE, {"tip": (50, 0, 0)})], "'tip' outside the image"),
         ([{"image": IMAGE, "landmarks": {"tip": (-1, -1, 1)}, "name": "a"}] * 2, "several cases are called 'a'"),
     ],

@@ -11,7 +11,7 @@ import numpy as np
 from anatomark.check.edges import check_edges
 from anatomark.check.labels import check_empty, check_listed, check_structures
 from anatomark.check.landmarks import check_landmarks, check_placeholders
-from anatomark.check.scans import Summary, summarise, summarise_labels
+from anatomark.check.scans import Summary, measure_labels, summarise, summarise_labels
 from anatomark.check.surfaces import check_surfaces
 from anatomark.io import images, layouts
 from anatomark.io.dataset import Dataset, Survey, survey
@@ -58,9 +58,7 @@ def check_dataset(
     problems.extend(problem for summary in summaries for problem in summary.problems)
     _check_scans(summaries, problems)
     check_listed(summaries, found.root, problems)
-    check_empty(summaries, found.predicted, problems)
-    check_edges({s.case.labels_path: s.edges for s in summaries if s.edges and s.case.labels_path}, problems)
-    check_structures(summaries, found.dataset.structures, problems, sides=True)
+    _check_labels(summaries, found.dataset.structures, found.predicted, problems)
     _check_meshes(summaries, problems)
     check_surfaces(summaries, found.points, problems)
     check_landmarks(summaries, found.points, problems)
@@ -81,6 +79,25 @@ def check_annotations(dataset: Dataset, points: Mapping[str, PointList], jobs: i
     check_structures(summaries, dataset.structures, problems, sides=False)
     check_placeholders(summaries, points, problems)
     return _in_order(problems)
+
+
+def check_held(dataset: Dataset) -> list[Problem]:
+    """The warnings about the labels of cases in memory, each under its case's name. The first error is raised."""
+    summaries, problems = [], Problems()
+    for case in dataset.cases:
+        if labels := case.read_labels():
+            summaries.append(summary := Summary(replace(case, labels_path=Path(case.name))))
+            measure_labels(summary, labels, case.read_image())
+    _check_labels(summaries, dataset.structures, False, problems)
+    if error := next((problem for problem in problems if problem.severity == "error"), None):
+        raise error.as_error()
+    return _in_order(problems)
+
+
+def _check_labels(summaries: Sequence[Summary], names: Mapping[int, str], predicted: bool, problems: Problems) -> None:
+    check_empty(summaries, predicted, problems)
+    check_edges({s.case.labels_path: s.edges for s in summaries if s.edges and s.case.labels_path}, problems)
+    check_structures(summaries, names, problems, sides=True)
 
 
 def _in_order(problems: Problems) -> list[Problem]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomark.check.edges import EdgeFit, brightness, fit_to_edges
 from anatomark.check.frames import STATED, VOXELS, readings
-from anatomark.geometry import Grid, Volume
+from anatomark.geometry import Grid, LabelMap, Volume
 from anatomark.geometry.cloud import Cloud
 from anatomark.geometry.surface import SampledSurface, Surface
 from anatomark.geometry.volume import channels_of
@@ -170,7 +170,11 @@ def _look_at_labels(summary: Summary, image: Volume | None) -> None:
     else:
         label_map = labels.read_labels(path, summary.grid, scheme=case.scheme)
     assert label_map is not None
-    masks = split_masks(label_map)
+    measure_labels(summary, label_map, image)
+
+
+def measure_labels(summary: Summary, label_map: LabelMap, image: Volume | None) -> None:
+    case, masks = summary.case, split_masks(label_map)
     summary.centres = {value: mask.centre() for value, mask in masks.items() if value in case.structures}
     summary.traits = {value: _traits(masks[value], image) for value in summary.centres}
     summary.middle = label_map.grid.corners.mean(axis=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from anatomark.check.dataset import MIN_CASES, check_dataset
+from anatomark.check.dataset import MIN_CASES, check_dataset, check_held
 from anatomark.geometry.intensity import Modality
 from anatomark.io.dataset import Dataset, open_dataset
 from anatomark.io.held import hold
@@ -93,6 +93,7 @@ def run_training(
         data = open_dataset(Path(data), channel=channel, frame=frame, unit=unit, series=series, spacing=spacing)
     elif not isinstance(data, Dataset):
         data = hold(data)
+        problems = check_held(data)
     check_size(data, methods.uses_network)
     prepared = prepare(
         data,
