@@ -1,4 +1,7 @@
-"""The bytes of PLY, STL and legacy VTK files. Each parser gives vertices (n, 3), triangles (m, 3) and the header."""
+"""The bytes of PLY, STL and legacy VTK files. Each parser gives vertices (n, 3), triangles (m, 3) and the header.
+
+Of the libraries, only VTK itself reads its surfaces, and it takes over 500 MB to install.
+"""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2 files."""
+"""NIfTI-1 and -2, with nibabel's headers. Its images would rescale to float64, and rewrite a negative pixdim."""
 
 import gzip
 import math

@@ -229,7 +229,7 @@ def _axes(cosines: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def _decompressed(dataset: pydicom.Dataset, indices: list[int]) -> Iterator[np.ndarray]:
-    """SimpleITK has every codec, but rescales and inverts as it sees fit. So it is shown nothing but the pixels."""
+    """SimpleITK has the codecs that pydicom lacks, but rescales and inverts at will. So it sees only the pixels."""
     import SimpleITK as sitk
 
     bare = pydicom.Dataset()
