@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from models.outputs import frozen_scan
 
 import anatomark
+from anatomark.model.review import Review
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,13 @@ def test_a_notebook_shows_the_viewer(prediction):
 def test_a_model_shows_itself_in_one_short_line(training):
     text = repr(training.model)
     assert len(text) < 250 and "4 landmarks ('apex'" in text and "'large lobe'" in text and "cases=8" in text
+
+
+@pytest.mark.parametrize("landmarks", [3, 50, 1000])
+def test_chance_alone_flags_one_case_in_six_however_many_landmarks_it_has(landmarks):
+    review = Review()
+    radii = np.random.default_rng(0).lognormal(0, review.radius_spread, (1000, landmarks))
+    assert np.mean(radii.max(axis=1) > review.widest(landmarks)) == pytest.approx(1 / 6, abs=0.04)
 
 
 def test_doubts_are_sentences_with_fields():

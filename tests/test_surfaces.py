@@ -12,6 +12,7 @@ from specimens import NAMES, specimen, write_specimens
 import anatomark
 from anatomark.check.dataset import check_dataset
 from anatomark.geometry import Mesh
+from anatomark.geometry.mesh import unit
 from anatomark.geometry.surface import Surface
 from anatomark.io.landmarks import read_landmarks, write_landmarks
 from anatomark.io.meshes import write_mesh
@@ -61,6 +62,16 @@ def test_a_landmark_on_a_broken_off_part_is_missing(trained):
     kept = np.linalg.norm(mesh.vertices - truth["long"], axis=1) > 9
     result = trained.model.predict(Mesh(mesh.vertices, mesh.faces[kept[mesh.faces].all(axis=1)]))
     assert result.landmarks["long"] is None and errors(result, truth)[1:].max() < 1
+
+
+@pytest.mark.parametrize("name", ["long", "blunt", "sharp"])
+def test_a_landmark_just_beyond_a_cut_is_missing(trained, name):
+    mesh, truth = specimen(12)
+    way = unit(np.cross(truth[name] - truth["c"], truth["low"] - truth["c"]))
+    kept = (mesh.vertices - truth[name]) @ way < -1
+    result = trained.model.predict(Mesh(mesh.vertices, mesh.faces[kept[mesh.faces].all(axis=1)]))
+    within = (truth.positions - truth[name]) @ way < -3
+    assert result.landmarks[name] is None and result.landmarks.present[within].all()
 
 
 def test_other_things_are_not_found_and_scans_are_refused(trained):

@@ -118,6 +118,8 @@ class Calibration:
     foreign_evidence: float = 0.55  # as a share of the usual evidence: scans of other things lie below it
     ordinary_evidence: float = 0.8  # and ordinary scans above this
     radius_in_deviations: float = 2.5  # 90% of a round 3D Gaussian lies this near to its centre
+    # Of a landmark's usual radius. The final networks scatter less than a fold's, but do not err as much less.
+    least_radius: float = 0.85
 
     @classmethod
     def fit(
@@ -134,7 +136,8 @@ class Calibration:
         if known.any():
             ratios = np.ma.log((errors + 1e-9) / raw)
             own = np.exp((ratios - ratios.mean()).sum(axis=0).filled(0) / (known.sum(axis=0) + _POOLED_SCANS))
-            factors = own * np.quantile((errors / (raw * own)).compressed(), _COVERAGE)
+            # This rule places a quantile for the next sample; the usual one falls short where there are few.
+            factors = own * np.quantile((errors / (raw * own)).compressed(), _COVERAGE, method="weibull")
         pairs = [[(t.confidences[label], t.dice[label]) for t in trials if label in t.confidences] for label in labels]
         return cls(
             float(np.median([trial.placement.strength for trial in trials])),
@@ -190,7 +193,8 @@ class Calibration:
     def landmarks(self, placement: Placement, view: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For the user's landmarks: the chance of lying in `view`, that of being right if so, and the radius."""
         count = len(self.radius_factors)
-        radii = self.radius_factors * placement.errors[:count]
+        least = self.least_radius * placement.size * np.nan_to_num(self.usual_radii, posinf=0)
+        radii = np.maximum(self.radius_factors * placement.errors[:count], least)
         depths, widest = (
             view.depth(placement.positions[:count]),
             (self.gates.widest_beyond or np.inf) * self.usual_radii,

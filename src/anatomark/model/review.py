@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from scipy.special import ndtri
+
 from anatomark.model.calibration import Calibration
 from anatomark.model.doubts import Doubt
 from anatomark.model.pipeline import Verdict
@@ -12,12 +15,20 @@ from anatomark.runtime.registry import stored
 @stored("review-thresholds")
 @dataclass(frozen=True)
 class Review:
-    """The thresholds beyond which a reported result raises a doubt."""
+    """The thresholds beyond which a reported result raises a doubt. `benchmarks/landmark_flags.py` chooses them."""
 
     familiar: float = 0.95  # the chance that the scan shows the anatomy; ordinary scans lie above it
-    probable: float = 0.7  # a landmark's probability
+    probable: float = 0.5  # a landmark's probability
     may_be_in_view: float = 0.3  # with a smaller chance of lying in the scan, a low probability is no cause for doubt
     widest_radius: float = 2.5  # times the landmark's usual one, since some are vague in every scan
+    radius_spread: float | None = 0.16  # the deviation of the logarithm of that factor, over sound cases
+    sound_flagged: float = 1 / 6  # the share of sound cases in which some radius may be called too wide
+
+    def widest(self, landmarks: int) -> float:
+        """Times its usual radius, beyond which a landmark is vague. Among many, one is often wide by chance."""
+        if self.radius_spread is None:
+            return self.widest_radius
+        return min(self.widest_radius, float(np.exp(-self.radius_spread * ndtri(self.sound_flagged / landmarks))))
 
     def doubts(
         self,
@@ -35,13 +46,12 @@ class Review:
             return
         if verdict.recognition < self.familiar:
             yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar, differences=[*differences])
+        widest = self.widest(max(len(landmarks), 1)) * calibration.usual_radii * verdict.placement.size
         for n, name in enumerate(landmarks):
             if verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:
                 yield Doubt.of("improbable landmark", verdict.probabilities[n], self.probable, landmark=name)
-            elif verdict.radii[n] > (
-                widest := self.widest_radius * calibration.usual_radii[n] * verdict.placement.size
-            ):
-                yield Doubt.of("vague landmark", verdict.radii[n], widest, landmark=name)
+            elif verdict.radii[n] > widest[n]:
+                yield Doubt.of("vague landmark", verdict.radii[n], widest[n], landmark=name)
         for (label, name), scale in zip(structures.items(), calibration.qualities, strict=True):
             if label not in verdict.segments:
                 least = calibration.least_quality(scale)

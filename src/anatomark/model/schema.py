@@ -30,6 +30,7 @@ SCHEMA = {
         foreign_evidence=0.55,
         ordinary_evidence=0.8,
         radius_in_deviations=2.5,
+        least_radius=0,
     ),
     "model": Part(
         "intensity voxel landmark_names structure_names pipeline calibration settings",
@@ -51,7 +52,9 @@ SCHEMA = {
     ),
     "pipeline": Part("landmarks labels structures labeller tips"),
     "quality-scale": Part("usual_confidence usual_dice doubtful", most_per_confidence=1.5),
-    "review-thresholds": Part(familiar=0.95, probable=0.7, may_be_in_view=0.3, widest_radius=2.5),
+    "review-thresholds": Part(
+        familiar=0.95, probable=0.7, may_be_in_view=0.3, widest_radius=2.5, radius_spread=None, sound_flagged=1 / 6
+    ),
     "usual-view": Part("voxels fields"),
     # Landmarks
     "landmark-model": Part("locator detector nets refines", settings=node("placing-settings"), upright_margin=None),
