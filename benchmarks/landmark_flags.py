@@ -71,7 +71,7 @@ def judged(cohort, prepared, parts, models):
 
 
 def counts(case, review):
-    """Bad landmarks: in all, in a flagged case, and named by a doubt. Then: is it sound, and is it sound but flagged."""
+    """Bad landmarks: in all, in a flagged case, and named by a doubt. Then sound cases: all, and flagged."""
     names, bad = [str(n) for n in range(len(case.errors))], case.bad
     doubts = list(review.doubts(case.verdict, case.calibration, names, {}))
     named = np.isin(names, [doubt.landmark for doubt in doubts if doubt.landmark])

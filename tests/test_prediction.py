@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from models.outputs import frozen_scan
 
 import anatomark
+from anatomark.cli.synthetic import synthetic_case
 from anatomark.model.review import Review
 
 
@@ -40,6 +41,16 @@ def test_a_notebook_shows_the_viewer(prediction):
 def test_a_model_shows_itself_in_one_short_line(training):
     text = repr(training.model)
     assert len(text) < 250 and "4 landmarks ('apex'" in text and "'large lobe'" in text and "cases=8" in text
+
+
+def test_radii_hold_about_nine_in_ten_unseen_landmarks(training):
+    ratios = []
+    for number in range(100, 112):
+        image, _, truth = synthetic_case(number, side=32)
+        result = training.model.predict(image)
+        ratios.extend(np.linalg.norm(result.landmarks.positions - truth.positions, axis=1) / result.radii)
+    ratios = np.array(ratios)[np.isfinite(ratios)]
+    assert len(ratios) > 40 and np.mean(ratios < 1) >= 0.8 and np.mean(ratios < 0.4) < 0.8
 
 
 @pytest.mark.parametrize("landmarks", [3, 50, 1000])
