@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
+from scipy.linalg import sqrtm
 
 from anatomark.learning import dense, loss, winograd
 from anatomark.learning.shampoo import Shampoo
@@ -94,8 +95,27 @@ def test_shampoo_solves_a_badly_conditioned_problem():
     rng, (wanted,) = np.random.default_rng(0), normal(1, (16, 4))
     mixing = (np.linalg.qr(rng.standard_normal((16, 16)))[0] * np.geomspace(1, 0.03, 16)).T.astype(np.float32)
     weights = np.zeros_like(wanted)
-    optimiser = Shampoo(weights)
+    optimiser = Shampoo([weights.shape])
     for step in range(400):
         inputs = rng.standard_normal((64, 16), np.float32) @ mixing
-        weights = optimiser.stepped(weights, inputs.T @ inputs @ (weights - wanted), 0.2 * (1 - step / 400), 0)
+        moves = optimiser.moves((inputs.T @ inputs @ (weights - wanted)).ravel())
+        weights += 0.2 * (1 - step / 400) * moves.reshape(weights.shape)
     assert np.abs(weights - wanted).max() < 0.05
+
+
+def test_shampoo_whitens_each_axis_of_each_array_by_its_own_covariance():
+    shapes, rng = [(5,), (3, 3, 4, 6), (7, 2), (2,)], np.random.default_rng(0)
+    gradients = [rng.standard_normal(shape, np.float32) for shape in shapes]
+    moves = Shampoo(shapes).moves(np.concatenate(gradients, None))
+
+    def plain(gradient):
+        if gradient.ndim == 1:
+            return -0.05 * np.sign(gradient)
+        white = tensor = gradient.reshape(-1, *gradient.shape[-2:]).astype(float)
+        for axis in range(3):
+            rows = np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
+            covariance = rows @ rows.T * len(rows) / np.sum(rows**2) + 0.02 * np.eye(len(rows))
+            white = np.moveaxis(np.tensordot(np.linalg.inv(sqrtm(covariance)), white, (1, axis)), 0, axis)
+        return -white * np.sqrt(white.shape[-1]) / np.linalg.norm(white)
+
+    np.testing.assert_allclose(moves, np.concatenate([*map(plain, gradients)], None), atol=1e-4)

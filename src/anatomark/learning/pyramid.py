@@ -121,12 +121,17 @@ class Level:
         return self
 
     @cached_property
+    def _blocks(self) -> tuple[list[str], np.ndarray]:
+        names = [name for name, taps in self.weights.items() if taps.ndim == 5]
+        return names, np.stack([self.weights[name] for name in names])
+
+    @cached_property
     def _components(self) -> Weights:
-        return {name: winograd.components(taps) for name, taps in self.weights.items() if taps.ndim == 5}
+        return dict(zip(self._blocks[0], winograd.components(self._blocks[1]), strict=True))
 
     @cached_property
     def _adjoints(self) -> Weights:
-        return {name: winograd.adjoint_components(taps) for name, taps in self.weights.items() if taps.ndim == 5}
+        return dict(zip(self._blocks[0], winograd.adjoint_components(self._blocks[1]), strict=True))
 
 
 def fold(array: np.ndarray, by: Sequence[int]) -> np.ndarray:

@@ -31,15 +31,16 @@ _NOTHING = np.empty((0, 0, 0, 0), np.float32)
 
 
 def components(weights: np.ndarray) -> np.ndarray:
-    """`weights` as `convolve` takes them: [component, slice tap, channel in, channel out]."""
-    out = aligned_empty(36, *weights.shape[2:])
-    np.matmul(_TO_COMPONENTS, weights.reshape(9, -1), out=out.reshape(36, -1))
+    """`weights`, or a stack of them, as `convolve` takes them: [component, slice tap, channel in, channel out]."""
+    stack = weights.shape[:-5]
+    out = aligned_empty(*stack, 36, *weights.shape[-3:])
+    np.matmul(_TO_COMPONENTS, weights.reshape(*stack, 9, -1), out=out.reshape(*stack, 36, -1))
     return out
 
 
 def adjoint_components(weights: np.ndarray) -> np.ndarray:
-    """`weights` as `backpropagate` takes them."""
-    return components(np.ascontiguousarray(weights[::-1, ::-1, ::-1].swapaxes(3, 4)))
+    """The same, as `backpropagate` takes them."""
+    return components(np.ascontiguousarray(weights[..., ::-1, ::-1, ::-1, :, :].swapaxes(-1, -2)))
 
 
 def convolve(features: np.ndarray, matrices: np.ndarray, bias: np.ndarray, onto: np.ndarray | None) -> np.ndarray:

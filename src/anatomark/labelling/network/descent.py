@@ -55,7 +55,6 @@ class Learner:
             _initial_levels(reader, volumes, plan, context.rng("labeller")), reader.lattice.folds, strict=True
         )
         self._updates, self._done = [Updates(level, int(folds.prod())) for level, folds in initial], 0
-        self._means = [{name: own.copy() for name, own in each.level.weights.items()} for each in self._updates]
         self._rarities = np.r_[1, np.clip(volumes[1:].max() / np.maximum(volumes[1:], 1), 1, 1e3)]
         context.workers.count(known=steps)
         # Once glibc has freed a block of nearly 32 MiB it keeps smaller ones, and steps stop waiting for fresh pages.
@@ -64,10 +63,8 @@ class Learner:
     @property
     def net(self) -> VoxelNet:
         """As it stands. While steps are long, the mean of the last ones is nearer to where it will end."""
-        means = (Level({name: own.copy() for name, own in weights.items()}) for weights in self._means)
-        return VoxelNet(
-            self._reader, tuple((each.level for each in self._updates) if self._done == self._steps else means)
-        )
+        finished = self._done == self._steps
+        return VoxelNet(self._reader, tuple(each.level if finished else each.averaged for each in self._updates))
 
     def learn(self, lessons: Sequence[Lesson], until: float) -> None:
         """Go on to this share of all steps.
@@ -97,19 +94,19 @@ class Learner:
 
     def _gradients(
         self, step: int, levels: Sequence[Future[Level]], drawn: Future[tuple[Lesson, list[Crop]]]
-    ) -> list[Weights]:
+    ) -> list[np.ndarray]:
         lesson, crops = drawn.result()
         loss = partial(self._loss, step / self._steps, lesson.allowed)
-        return gradients([level.result() for level in levels], self._reader.lattice.folds, crops, loss)
+        found = gradients([level.result() for level in levels], self._reader.lattice.folds, crops, loss)
+        return [each.flat(own) for each, own in zip(self._updates, found, strict=True)]
 
-    def _stepped(self, step: int, n: int, found: Sequence[Future[list[Weights]]]) -> Level:
+    def _stepped(self, step: int, n: int, found: Sequence[Future[list[np.ndarray]]]) -> Level:
         plan = self._plan
         length = plan.step_length * min((step + 1) / plan.rise, 1 - step / self._steps)
         self._updates[n].step([own.result()[n] for own in found], length, plan.decay)
-        level = self._updates[n].level
-        for name, mean in self._means[n].items() if step % 4 == 0 else ():
-            mean += min(4 / (plan.averaged * self._steps), 1) * (level.weights[name] - mean)
-        return level.ready()
+        if step % 4 == 0:
+            self._updates[n].average(min(4 / (plan.averaged * self._steps), 1))
+        return self._updates[n].level.ready()
 
     def _loss(self, progress: float, allowed: np.ndarray, level: int, logits: np.ndarray, crop: Crop) -> None:
         plan, classes = self._plan, len(self._volumes)
