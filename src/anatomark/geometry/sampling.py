@@ -4,24 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from anatomark.geometry.gathering import between, store_places
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.volume import Volume
 from anatomark.runtime.compiled import kernel
-from anatomark.runtime.simd import (
-    LANES,
-    gather_pairs,
-    inlined,
-    larger,
-    load,
-    padded,
-    select,
-    smaller,
-    splat,
-    store,
-    truncated,
-)
+from anatomark.runtime.scratch import scratch
+from anatomark.runtime.simd import LANES, inlined, larger, load, select, smaller, splat, store, truncated
 
-_CENTRE = np.zeros((1, 3))
+_CENTRE, _UPRIGHT, _WHOLE = np.zeros((1, 3)), np.eye(3), np.array([[0.0] * 3, [1.0] * 3])
 _FAR = np.float32(1e18)
 
 
@@ -58,14 +48,14 @@ def sample(
     array = np.ascontiguousarray(array, dtype=np.uint8 if array.dtype == np.uint8 else np.float32)
     if array.shape[2] == 1:  # neighbours along the last axis are read as one
         array = array.repeat(2, axis=2)
-    frames = np.ascontiguousarray(np.eye(3) if frames is None else frames, float).reshape(-1, 3, 3)
+    frames = np.ascontiguousarray(_UPRIGHT if frames is None else frames, float).reshape(-1, 3, 3)
     placements = _placements(grid.world_to_index, np.ascontiguousarray(centres, float), frames)
-    bounds = (np.array([[0.0], [1.0]]) if view is None else view) * grid.shape - 0.5
     if out is None:
         out = np.empty((len(centres), len(pattern)), np.float32)
-    offsets = padded(pattern.T)
-    fill = (outside is not None, np.float32(outside or 0))
-    _sample(array, placements, offsets, bounds.astype(np.float32), np.float32(gain), *fill, out, column, len(pattern))
+    pattern, view = np.ascontiguousarray(pattern, float), _WHOLE if view is None else np.ascontiguousarray(view, float)
+    _sample(
+        array, grid.shape, placements, pattern, view, float(gain), outside is not None, float(outside or 0), out, column
+    )
     return out
 
 
@@ -98,34 +88,42 @@ def _placements(world_to_index: np.ndarray, centres: np.ndarray, frames: np.ndar
 @kernel
 def _sample(
     array: np.ndarray,
+    shape: tuple[int, ...],
     placements: np.ndarray,
-    offsets: np.ndarray,
-    bounds: np.ndarray,
+    pattern: np.ndarray,
+    view: np.ndarray,
     gain: float,
     fills: bool,
     fill: float,
     out: np.ndarray,
     column: int,
-    count: int,
 ) -> None:
-    width, (slices, rows, columns) = offsets.shape[1], array.shape
-    next_slice, next_row = rows * columns * (slices > 1), columns * (rows > 1)
-    values = np.empty(width, np.float32)
+    count, (slices, rows, columns) = len(pattern), array.shape
+    width, next_slice, next_row = count + -count % LANES, rows * columns * (slices > 1), columns * (rows > 1)
+    offsets, bounds = scratch(3 * width), np.empty((2, 3), np.float32)
+    for axis in range(3):
+        bounds[0, axis], bounds[1, axis] = view[0, axis] * shape[axis] - 0.5, view[1, axis] * shape[axis] - 0.5
+        for m in range(count):
+            offsets[axis * width + m] = pattern[m, axis]
+    places, shares, values = scratch(width).view(np.uint32), scratch(4 * width), scratch(width)
     for n in range(len(placements)):
+        # As one loop, each step would wait so long for the last that the CPU could not overlap them.
         for m in range(0, width, LANES):
             offset = load(offsets, m), load(offsets, width + m), load(offsets, 2 * width + m)
             i, u, beyond_i = _cells(placements, n, 0, offset, bounds, slices)
             j, v, beyond_j = _cells(placements, n, 1, offset, bounds, rows)
             k, w, beyond_k = _cells(placements, n, 2, offset, bounds, columns)
-            near = _blend(gather_pairs(array, i, j, k, 0), w), _blend(gather_pairs(array, i, j, k, next_row), w)
-            far = (
-                _blend(gather_pairs(array, i, j, k, next_slice), w),
-                _blend(gather_pairs(array, i, j, k, next_slice + next_row), w),
-            )
+            store_places(places, m, array, i, j, k)
+            store(shares, m, u)
+            store(shares, width + m, v)
+            store(shares, 2 * width + m, w)
+            store(shares, 3 * width + m, larger(beyond_i, larger(beyond_j, beyond_k)))
+        for m in range(0, width, LANES):
+            u, v, w = load(shares, m), load(shares, width + m), load(shares, 2 * width + m)
+            near = between(array, places, m, 0, w), between(array, places, m, next_row, w)
+            far = between(array, places, m, next_slice, w), between(array, places, m, next_slice + next_row, w)
             value = splat(gain) * _blend((_blend(near, v), _blend(far, v)), u)
-            if fills:
-                value = select(larger(beyond_i, larger(beyond_j, beyond_k)), splat(fill), value)
-            store(values, m, value)
+            store(values, m, select(load(shares, 3 * width + m), splat(fill), value) if fills else value)
         row = out[n, column : column + count]
         for m in range(count):
             row[m] = values[m]

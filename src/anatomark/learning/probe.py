@@ -49,12 +49,13 @@ class Probe:
         features = np.empty((len(centres), known + (0 if extra is None else extra.shape[1])), np.float32)
         column = 0
         for pattern, step in zip(self.patterns, self.steps, strict=True):
-            at, offsets, view = centres, pattern * step, None
+            at, own, view = centres, pattern, None
             if augmentation:
                 at = augmentation.slipped(centres, step - self.steps[0])
-                offsets, view = augmentation.warped(offsets), augmentation.view
+                offsets, view = augmentation.warped(pattern * step), augmentation.view
                 step = max(step, augmentation.blur)
-            scan.sample(at, frames, offsets / step, step, outside=self.outside, view=view, out=features, column=column)
+                own = offsets / step
+            scan.sample(at, frames, own, step, outside=self.outside, view=view, out=features, column=column)
             column += len(pattern)
         if quartiles is not None:
             features[:, width : width + len(quartiles)] = quartiles
