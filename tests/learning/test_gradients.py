@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import approx_fprime
 
 from anatomark.landmarks.learned.votes import read_votes, vote_gradient
-from anatomark.learning.network import Network, train_network
+from anatomark.learning.network import _forward, train_network
 from anatomark.learning.optimiser import WhitenedSteps
 
 
@@ -25,7 +25,7 @@ def test_each_layer_is_moved_by_the_gradient_of_the_loss(monkeypatch):
 
         def loss(weights, depth=depth):
             changed = (*layers[:depth], weights.reshape(layers[depth].shape), *layers[depth + 1 :])
-            return np.sum((Network(changed)(features) - targets) ** 2) / 2
+            return np.sum((_forward(changed, features)[-1] - targets) ** 2) / 2
 
         # A unit whose inputs are all zero stands on its kink, where the gradient takes the flat side.
         wanted = approx_fprime(layers[depth].ravel(), loss, -1e-7)

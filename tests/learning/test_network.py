@@ -1,8 +1,11 @@
+from itertools import pairwise
+
 import numpy as np
+import pytest
 from scipy import special
 
 from anatomark.learning.context import Context
-from anatomark.learning.network import train_network
+from anatomark.learning.network import Network, train_network
 
 
 def supply_of(function, rng):
@@ -22,6 +25,23 @@ def trained(function, loss, outputs, samples=60_000):
     network = train_network(supply_of(function, rng), loss, (48, 32), outputs, samples, rng)
     features, targets = supply_of(function, rng)(2000)
     return network(features), targets
+
+
+@pytest.mark.parametrize("sizes", [(243, 64, 48, 5), (3, 1), (7, 33, 16), (16, 5, 50, 2, 17)])
+@pytest.mark.parametrize("rows", [0, 1, 16, 37])
+def test_a_network_gives_what_plain_matrices_do(sizes, rows):
+    rng = np.random.default_rng(0)
+    layers = tuple(rng.normal(0, m**-0.5, (m + 1, n)).astype(np.float32) for m, n in pairwise(sizes))
+    features = rng.normal(size=(rows, sizes[0]))
+    expected = features @ layers[0][:-1] + layers[0][-1]
+    for layer in layers[1:]:
+        expected = np.maximum(expected, 0) @ layer[:-1] + layer[-1]
+    np.testing.assert_allclose(Network(layers)(features), expected, atol=1e-5)
+
+
+def test_too_few_features_are_refused():
+    with pytest.raises(ValueError, match="takes 4 features"):
+        Network((np.ones((5, 2), np.float32),))(np.ones((8, 3)))
 
 
 def test_a_curved_function_is_learnt():
