@@ -54,6 +54,15 @@ class Candidates:
         return len(self.likelihoods)
 
 
+def stacked(candidates: Sequence[Candidates]) -> tuple[np.ndarray, np.ndarray]:
+    """All positions (landmarks, most, 3) and likelihoods (landmarks, most). Shorter lists end in zeros."""
+    shape = len(candidates), max(map(len, candidates))
+    positions, likelihoods = np.zeros((*shape, 3)), np.zeros(shape)
+    for n, own in enumerate(candidates):
+        positions[n, : len(own)], likelihoods[n, : len(own)] = own.positions, own.likelihoods
+    return positions, likelihoods
+
+
 class Detector(Protocol):
     def detect(self, scan: Scan, location: Location) -> Sequence[Candidates]:
         """One list for each landmark, in the order of training."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomark.geometry import Scan
 from anatomark.geometry.transforms import rotation_angle
-from anatomark.landmarks.detector import Candidates, Detector, DetectorTrainer, LandmarkExample, Location
+from anatomark.landmarks.detector import Candidates, Detector, DetectorTrainer, LandmarkExample, Location, stacked
 from anatomark.landmarks.learned.locator import Locator, train_locator
 from anatomark.landmarks.learned.point_net import PointNet, sightings, train_point_net
 from anatomark.landmarks.learned.symmetry import mirror_partners
@@ -177,10 +177,8 @@ class LandmarkModel:
         scores = []
         for shift in shifts:
             places = expected[beacons] + shift
-            support = [
-                _likeliest_near(own, at, self.nets[n].reach) for n, own, at in zip(beacons, found, places, strict=True)
-            ]
-            scores.append(self.settings.score(np.array(support)[scan.grid.contains(places)]))
+            support = support_at(found, places, [self.nets[n] for n in beacons], 1.0)
+            scores.append(self.settings.score(support[scan.grid.contains(places)]))
         best = np.argsort(scores, kind="stable")[::-1][: self.settings.other_locations]
         return [Location(rotation, expected + shifts[n]) for n in best]
 
@@ -208,13 +206,9 @@ def support_at(
     candidates: Sequence[Candidates], positions: np.ndarray, nets: Sequence[PointNet], width: float
 ) -> np.ndarray:
     """For each landmark, the likelihood of its best candidate within about `width` reaches of its position."""
-    rows = zip(candidates, positions, nets, strict=True)
-    return np.array([_likeliest_near(found, at, net.reach * width) for found, at, net in rows])
-
-
-def _likeliest_near(candidates: Candidates, position: np.ndarray, width: float) -> float:
-    distances = np.linalg.norm(candidates.positions - position, axis=1)
-    return float(np.max(candidates.likelihoods * np.exp(-((distances / width) ** 4)), initial=0))
+    places, likelihoods = stacked(candidates)
+    distances = np.linalg.norm(places - positions[:, None], axis=-1) / [[net.reach * width] for net in nets]
+    return np.max(likelihoods * np.exp(-(distances**4)), axis=1, initial=0)
 
 
 def suited(context: Context, cases: int) -> Context:

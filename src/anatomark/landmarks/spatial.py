@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
 
 from anatomark.geometry import Grid
-from anatomark.landmarks.detector import Candidates, LandmarkExample, Location
+from anatomark.landmarks.detector import Candidates, LandmarkExample, Location, stacked
 from anatomark.runtime.registry import stored
 
 FEWEST_TO_COMPARE = 3  # cases, below which neither their variation nor a model's errors can be measured
@@ -68,7 +69,7 @@ class SpatialModel:
 
     def complete(self, positions: np.ndarray, rotation: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
         """The likeliest position of every landmark, from those that are not NaN and their standard `errors`."""
-        return self._posterior(positions @ rotation, errors)[0].reshape(-1, 3) @ rotation.T
+        return self._likeliest(positions @ rotation, errors).reshape(-1, 3) @ rotation.T
 
     def choose(
         self, candidates: Sequence[Candidates], location: Location, error: float, view: Grid
@@ -79,33 +80,35 @@ class SpatialModel:
         that gain most, given the other choices.
         """
         rotation, count, settings = location.rotation, len(self.mean), self.settings
-        mean, covariance = self._posterior(location.positions @ rotation, error + self.scatter)
-        places = [found.positions @ rotation for found in candidates]
+        observed, errors = location.positions @ rotation, error + self.scatter
+        known, among_known = self._observing(observed, errors)
+        mean = self._likeliest(observed, errors)
+        covariance = self._prior - self._prior[:, known] @ np.linalg.solve(among_known, self._prior[known])
         covariance += np.diag(np.repeat(self.scatter**2 * settings.candidate_noise, 3))
-        choice = np.full(count, -1)
+        places, likelihoods = stacked(candidates)
+        offered = np.arange(places.shape[1]) < np.array([len(own) for own in candidates])[:, None]
+        merits = np.where(offered, np.log(likelihoods + 1e-6), -np.inf)
+        # The last choice is that of no candidate.
+        places, none = np.concatenate([places @ rotation, np.full((count, 1, 3), np.nan)], axis=1), places.shape[1]
+        each, choice = np.arange(count), np.full(count, none)
         for round_ in range(settings.most_rounds):
-            chosen = np.array([places[n][c] if c >= 0 else np.full(3, np.nan) for n, c in enumerate(choice)])
-            expected, spreads = _given_the_others(mean, covariance, chosen)
+            expected, spreads = _given_the_others(mean, covariance, places[each, choice])
             outside = ndtr(-view.depth(expected @ rotation.T) / np.sqrt(np.trace(spreads, axis1=1, axis2=2) / 3))
-            best, gains = choice.copy(), np.zeros(count)
-            for n, precision in enumerate(np.linalg.inv(spreads)):
-                offsets = places[n] - expected[n]
-                distances = np.einsum("ci,ij,cj->c", offsets, precision, offsets)
-                surprise = (settings.tails + 3) / 2 * np.log1p(distances / (2 * settings.tails))
-                scores = np.log(candidates[n].likelihoods + 1e-6) - surprise
-                scores = np.r_[scores, np.log(settings.undetected + outside[n] / 2)]
-                best[n] = scores.argmax() if scores.argmax() < len(distances) else -1
-                gains[n] = scores.max() - scores[choice[n]]
+            offsets = places[:, :none] - expected[:, None]
+            distances = np.sum(offsets @ np.linalg.inv(spreads) * offsets, axis=-1)
+            surprise = (settings.tails + 3) / 2 * np.log1p(distances / (2 * settings.tails))
+            scores = np.column_stack([merits - surprise, np.log(settings.undetected + outside / 2)])
+            gains = scores.max(axis=1) - scores[each, choice]
             if not gains.any():
                 break
             # The first round starts from nothing, so it takes every landmark's best at once.
             changed = slice(None) if round_ == 0 else np.argsort(-gains)[: 1 + count // settings.changes_one_in]
-            choice[changed] = best[changed]
-        chosen = np.array([places[n][c] if c >= 0 else expected[n] for n, c in enumerate(choice)])
-        return chosen @ rotation.T, choice >= 0
+            choice[changed] = scores.argmax(axis=1)[changed]
+        return np.where((choice < none)[:, None], places[each, choice], expected) @ rotation.T, choice < none
 
-    def _posterior(self, observed: np.ndarray, errors: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and covariance of all coordinates, given noisy observations of some landmarks."""
+    @cached_property
+    def _prior(self) -> np.ndarray:
+        """The covariance of all coordinates."""
         settings = self.settings
         gaps = np.linalg.norm(self.mean[:, None] - self.mean, axis=-1)
         smooth = np.exp(-((gaps / (settings.smooth_width * gaps.max() + 1e-9)) ** 2))
@@ -114,12 +117,19 @@ class SpatialModel:
         each_axis = np.outer(self.scatter, self.scatter) * shares + shift
         each_axis += settings.size_spread**2 * self.mean @ self.mean.T
         modes = self.modes.reshape(-1, self.mean.size)
-        prior = np.kron(each_axis, np.eye(3)) + settings.mode_share * modes.T @ modes
+        return np.kron(each_axis, np.eye(3)) + settings.mode_share * modes.T @ modes
+
+    def _observing(self, observed: np.ndarray, errors: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+        """Which coordinates are known, and the covariance of their noisy observations."""
         known = np.isfinite(observed).ravel()
+        noise = np.diag(np.repeat(np.broadcast_to(errors, len(self.mean)) ** 2, 3)[known])
+        return known, self._prior[known][:, known] + noise
+
+    def _likeliest(self, observed: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
+        """The posterior mean of all coordinates."""
+        known, among_known = self._observing(observed, errors)
         mean = (self.mean + np.nanmean(observed - self.mean, axis=0)).ravel()
-        noise = np.diag(np.repeat(np.broadcast_to(errors, len(gaps)) ** 2, 3)[known])
-        gain = np.linalg.solve(prior[known][:, known] + noise, prior[known]).T
-        return mean + gain @ (observed.ravel() - mean)[known], prior - gain @ prior[known]
+        return mean + np.linalg.solve(among_known, (observed.ravel() - mean)[known]) @ self._prior[known]
 
 
 def _given_the_others(mean: np.ndarray, covariance: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from anatomark.geometry import Grid, Scan
 from anatomark.geometry.sampling import ball_pattern
@@ -39,7 +40,7 @@ class LocatorSettings:
     witnesses_one_in: int = 6  # agreement is judged on the nearest probes, as far ones may see other anatomy
     fewest_witnesses: int = 20  # so that a small scan's agreement is no accident
     beacons_a_witness: int = 3  # each is asked about the nearest beacons, which it can see
-    particles: int = 400  # randomly turned probes: enough that some start near the right orientation
+    particles: int = 200  # randomly turned probes: enough that some start near the right orientation
     compass_rounds: int = 6  # for the particles to settle
     hypotheses: int = 4  # orientations that are tried, as nearly symmetric anatomy has several likely ones
     distinct_degrees: float = 30  # nearer orientations are one, which the vote then corrects
@@ -126,14 +127,14 @@ class Locator:
         centres = _lattice(scan.grid, self.extent / density, settings.most_probes)
         outputs = self.network(self.probe.read(scan, centres, rotation)).reshape(len(centres), -1, 4)
         votes, errors = read_votes(outputs, centres, rotation, self.unit)
-        errors = np.hypot(errors, settings.error_per_distance * np.linalg.norm(votes - centres[:, None], axis=-1))
-        weights = errors**-settings.weight_power
-        found = np.array([consensus(votes[:, n], weights[:, n], self.error) for n in range(len(self.beacons))])
+        offsets = self.unit * settings.error_per_distance * outputs[..., :3]
+        weights = (errors**2 + np.einsum("npi,npi->np", offsets, offsets)) ** (-settings.weight_power / 2)
+        found = consensus(votes, weights, self.error)
         positions = np.full(self.spatial.mean.shape, np.nan)
         positions[self.beacons] = found
         positions = self.spatial.complete(positions, rotation, self.error / 4)
         positions[self.beacons] = found
-        distances = np.linalg.norm(centres[:, None] - found, axis=-1)
+        distances = cdist(centres, found)
         witnesses = max(settings.fewest_witnesses, min(density**3, len(centres)) // settings.witnesses_one_in)
         near = np.argsort(distances.min(axis=1), kind="stable")[:witnesses]
         misses = np.linalg.norm(votes[near] - found, axis=-1)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
@@ -14,7 +13,7 @@ from anatomark.geometry import Scan
 from anatomark.geometry.sampling import ball_pattern
 from anatomark.geometry.transforms import random_rotations, rotation_angle
 from anatomark.landmarks.detector import Candidates, LandmarkExample
-from anatomark.landmarks.learned.votes import offsets_in, read_votes, vote_gradient
+from anatomark.landmarks.learned.votes import mean_vote, offsets_in, piled, read_votes, vote_gradient
 from anatomark.learning.augmentation import Augmentation, Strengths, supply_from
 from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import Probe
@@ -22,6 +21,7 @@ from anatomark.runtime.registry import stored
 
 _WRONG_SIDES = Rotation.create_group("O").as_matrix()
 _WRONG_SIDES = _WRONG_SIDES[rotation_angle(_WRONG_SIDES) > 100]  # a cube's turns of 120 and 180 degrees
+_ball = lru_cache(ball_pattern)
 
 
 @stored("point-net-settings")
@@ -30,8 +30,8 @@ class PointNetSettings:
     """How a landmark's network is read. Lengths are in reaches."""
 
     vote_unit: float = 0.5  # of the network's offsets, which keeps them near one
-    near_step: float = 1 / 3  # between the probes of a search, so that dozens see the landmark
-    near_side: int = 9  # probes across a search: enough to cover the locator's error
+    near_step: float = 3 / 7  # between the probes of a search, so that dozens see the landmark
+    near_side: int = 7  # probes across a search: enough to cover the locator's error
     far_step: float = 1 / 2.2  # a wide search is sparser, for speed
     far_side: int = 17  # and covers a landmark that the locator has lost
     pile_width: float = 0.15  # about the scatter of good votes
@@ -39,7 +39,7 @@ class PointNetSettings:
     most_votes: int = 200  # the strongest are piled, as the work grows with their square
     least_share_in_view: float = 0.4  # near the scan's edge fewer probes vote, which is made up for this far
     most_candidates: int = 10  # weaker piles are never chosen
-    voter_pairs: int = 40  # probes that refine a position, opposite each other so that their mean pulls nowhere
+    voter_pairs: int = 24  # probes that refine a position, opposite each other so that their mean pulls nowhere
     voter_degrees: float = 4  # each is turned a little, so that their errors differ
     first_spread: float = 0.16  # of the voters: the same in every scan, so that errors can be compared
     least_spread: float = 0.05  # a sharp landmark is best judged from close by
@@ -48,7 +48,7 @@ class PointNetSettings:
     spread_per_error: float = 3  # how fast the spread grows with the error beyond that
 
     def search_pattern(self, *, far: bool = False) -> np.ndarray:
-        return self.far_step * ball_pattern(self.far_side) if far else self.near_step * ball_pattern(self.near_side)
+        return self.far_step * _ball(self.far_side) if far else self.near_step * _ball(self.near_side)
 
 
 @dataclass(frozen=True)
@@ -101,15 +101,9 @@ class PointNet:
         width = self.settings.pile_width * self.reach
         weights = nearness / (1 + (3 * errors / width) ** 2)
         strongest = np.argsort(-weights, kind="stable")[: self.settings.most_votes]
-        votes, weights = votes[strongest], weights[strongest]
-        gaps = (cdist(votes, votes, "sqeuclidean") / width**2).astype(np.float32)
-        shares = np.exp(-np.minimum(gaps, 60) / 2) * weights
-        piles = shares.sum(axis=1)
-        # A vote is a peak if no vote near it has a larger pile.
-        peaks = np.flatnonzero(np.where(gaps < 4, piles, 0).argmax(axis=1) == np.arange(len(piles)))
-        positions = shares[peaks] @ votes / np.maximum(piles[peaks, None], 1e-30)
+        positions, piles = piled(votes[strongest], weights[strongest], width)
         share_in_view = np.clip(0.5 + scan.grid.depth(positions) / self.reach, self.settings.least_share_in_view, 1)
-        return positions, piles[peaks] / share_in_view
+        return positions, piles / share_in_view
 
     def refine(self, scan: Scan, position: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, float]:
         """The mean vote of probes scattered around `position`, and its rough standard error in mm.
@@ -119,21 +113,20 @@ class PointNet:
         settings = self.settings
         voters, turns = _voters(settings.voter_pairs, settings.voter_degrees)
         spread, errors = settings.first_spread * self.reach, []
+        voters, frames = voters @ rotation.T, rotation @ turns
         for _round in range(3):
-            centres = position + spread * voters @ rotation.T
-            votes, doubts, _ = self._votes(scan, centres, rotation @ turns)
-            weights = (scan.grid.contains(centres) + 1e-3) / doubts**2
-            weights /= weights.sum()
-            position = weights @ votes
-            errors.append(float(np.sqrt(weights @ (np.sum((votes - position) ** 2, axis=1) + doubts**2))))
+            centres = position + spread * voters
+            votes, doubts, _ = self._votes(scan, centres, frames)
+            position, error = mean_vote(votes, doubts, scan.grid.contains(centres) + 1e-3)
+            errors.append(error)
             if len(errors) == 2:
                 wanted = settings.spread_per_error * (errors[1] - settings.sharp_voxels * scan.voxel)
-                spread = float(np.clip(wanted, settings.least_spread * self.reach, settings.most_spread * self.reach))
+                spread = min(max(wanted, settings.least_spread * self.reach), settings.most_spread * self.reach)
         return position, errors[1]
 
     def _votes(self, scan: Scan, centres: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         outputs = self.network(self.probe.read(scan, centres, frames))
-        votes, errors = read_votes(outputs[:, None, :4], centres, frames, self.reach * self.settings.vote_unit)
+        votes, errors = read_votes(outputs[:, None], centres, frames, self.reach * self.settings.vote_unit)
         return votes[:, 0], errors[:, 0], expit(outputs[:, 4])
 
 
