@@ -3,6 +3,7 @@ import pytest
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.spatial import ConvexHull, Delaunay
 from shapes.phantoms import sphere
 from skimage.measure import marching_cubes
@@ -10,7 +11,7 @@ from volume_files import random_grid, seeds
 
 from anatomark.geometry import Grid, Mesh
 from anatomark.geometry.cloud import signed_distances
-from anatomark.geometry.raster import paint, rasterise
+from anatomark.geometry.raster import dilated, paint, rasterise
 
 GRID = Grid.around(np.array([[-24.0, -12, -12], [24, 12, 12]]), 1.0)
 
@@ -72,3 +73,12 @@ def test_measures_of_a_mesh_agree_with_trimesh():
     np.testing.assert_allclose(mesh.normals, peer.vertex_normals, atol=0.05)
     means = [peer.vertices[around].mean(axis=0) for around in peer.vertex_neighbors]
     np.testing.assert_allclose(mesh.neighbour_mean @ mesh.vertices, means, atol=1e-4)
+
+
+@pytest.mark.parametrize("corners", [False, True])
+def test_dilation_is_scipys(corners):
+    mask, around = (
+        np.random.default_rng(0).random((9, 7, 8)) < 0.03,
+        ndimage.generate_binary_structure(3, 1 + 2 * corners),
+    )
+    assert np.array_equal(dilated(mask, corners=corners), ndimage.binary_dilation(mask, around))

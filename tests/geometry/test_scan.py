@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from volume_files import random_grid, seeds
 
 from anatomark.geometry import Grid, Scan, Volume, scan
-from anatomark.geometry.intensity import Intensity, guess_modality, survey
+from anatomark.geometry.intensity import Intensity, guess_modality, looked_up, percentiles, survey
 
 UNIT = Intensity(np.array([0.0, 1.0]))
 CUBE = Grid((24, 24, 24), np.eye(4))
@@ -93,3 +93,19 @@ def test_voxels_that_are_not_finite_spoil_no_others(intensity):
 @pytest.mark.parametrize("value", [0, 0.1, -1000, 1e20, -3e38, np.nan])
 def test_a_constant_scan_is_black(value):
     assert not normalised(np.full((7, 8, 9), value)).any()
+
+
+@pytest.mark.parametrize("count", [1, 2, 1001])
+def test_percentiles_are_numpys(count):
+    values, percents = np.sort(TISSUE.ravel()[:count]), [0, 0.5, 50, 98, 100]
+    np.testing.assert_allclose(percentiles(values, percents), np.percentile(values, percents))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4"])
+def test_each_value_gets_the_nearest_entry_of_a_curve(dtype):
+    values, curve = (100 + 30 * TISSUE).clip(0, 255).astype(dtype).T[::-1], np.arange(12, dtype=np.float32) ** 2
+    if dtype == "f4":
+        values[0, 0, :3] = np.nan, np.inf, -np.inf
+    plain = np.nan_to_num(values.astype(float), nan=0, posinf=255, neginf=0)
+    nearest = np.abs(plain[..., None] - np.linspace(60.3, 150, 12)).argmin(axis=-1)
+    assert np.array_equal(looked_up(values, 60.3, 150, curve), curve[nearest])

@@ -22,7 +22,7 @@ def scanned_box(channels: Sequence[Volume], intensities: Sequence[Intensity]) ->
     for channel, intensity in zip(channels, intensities, strict=True):
         if intensity.usual is None:
             return whole
-        value = padding(survey(channel), intensity.modality)
+        value = padding(survey(channel), intensity.modality) if channel.array.dtype.kind != "u" else None
         if value is None and not _has_nan(channel.array):
             return whole
         scanned = scanned | (channel.array > (-np.inf if value is None else value))

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
+from anatomark.runtime.compiled import kernel
 from anatomark.runtime.errors import AnatomarkError
 
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
@@ -60,7 +61,7 @@ class Grid:
 
     @property
     def spacing(self) -> np.ndarray:
-        return np.linalg.norm(self.axes, axis=0)
+        return np.sqrt(np.add.reduce(self.axes * self.axes))
 
     @cached_property
     def voxel_volume(self) -> float:
@@ -76,6 +77,15 @@ class Grid:
     def corners(self) -> np.ndarray:
         """(8, 3) outer corners of the field of view."""
         return self.to_world(_CORNERS * self.shape - 0.5)
+
+    @cached_property
+    def canonical(self) -> tuple[list[int], tuple[slice, ...], "Grid"]:
+        """The order of the axes and the flips after which they run towards superior, posterior and left; that grid."""
+        directions = (self.axes / self.spacing)[::-1].tolist()
+        order = list(max(permutations(range(3)), key=lambda p: sum(abs(directions[n][p[n]]) for n in range(3))))
+        flips = tuple(slice(None, None, -1 if directions[n][order[n]] < 0 else 1) for n in range(3))
+        turned = Grid(tuple(self.shape[n] for n in order), self.index_to_world[:, [*order, 3]])
+        return order, flips, turned.cropped(flips)
 
     def to_world(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(indices) @ self.axes.T + self.index_to_world[:3, 3]
@@ -94,10 +104,8 @@ class Grid:
 
     def contains(self, points: np.ndarray, margin: float = 0.0) -> np.ndarray:
         """Whether each point lies in the field of view, by at least `margin` voxels."""
-        flat = np.reshape(points, (-1, 3))
-        index = self.world_to_index[:3, :3] @ flat.T + self.world_to_index[:3, 3:]  # NumPy is slow along short rows
-        within = (index >= margin - 0.5) & (index <= np.array(self.shape)[:, None] - 0.5 - margin)
-        return (within[0] & within[1] & within[2]).reshape(np.shape(points)[:-1])[()]
+        flat = np.ascontiguousarray(points, float).reshape(-1, 3)
+        return _within(flat, self.world_to_index, self.shape, margin - 0.5).reshape(np.shape(points)[:-1])[()]
 
     def clipped(self, points: np.ndarray) -> np.ndarray:
         """The points, with those outside the field of view moved along the grid's axes onto its edge."""
@@ -118,6 +126,17 @@ class Grid:
         return self.shape == other.shape and np.allclose(
             self.corners, other.corners, rtol=0, atol=0.01 * self.spacing.min()
         )
+
+
+@kernel
+def _within(points: np.ndarray, to_index: np.ndarray, shape: tuple[int, ...], least: float) -> np.ndarray:
+    within = np.ones(len(points), np.bool_)
+    for axis in range(3):
+        a, b, c, start = to_index[axis]
+        for n in range(len(points)):
+            index = a * points[n, 0] + b * points[n, 1] + c * points[n, 2] + start
+            within[n] &= (index >= least) & (index <= shape[axis] - 1 - least)
+    return within
 
 
 @lru_cache(256)

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage
 
+from anatomark.geometry.raster import dilated
 from anatomark.geometry.volume import Volume
+from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 
 Modality = Literal["ct", "mr"]
 LEVELS = 4096
 _SURVEY_VOXELS = 200_000
+_RUN = 1024  # values whose places on a curve are worked out together, in vectors
 _LOWEST_HOUNSFIELD = -4000
 _AIR, _BELOW_AIR = -1000, -1100
 _STORAGE_OFFSET = 1024  # what DICOM's rescale intercept takes off again, and some converters leave on
@@ -39,13 +41,13 @@ class UsualValues:
 
     @classmethod
     def of(cls, surveys: Sequence[np.ndarray]) -> "UsualValues":
-        rows = [[np.percentile(own, 1), np.median(_brighter(own)), *_profile(own)] for own in surveys]
+        rows = [[percentiles(own, 1), percentiles(_brighter(own), 50), *_profile(own)] for own in map(np.sort, surveys)]
         # Not the mean of the middle two, which would be like neither if the scans are of two kinds.
         floor, tissue, *profile = (float(f"{v:.3g}") for v in np.quantile(rows, 0.5, axis=0, method="lower"))
         return cls(floor, tissue, tuple(profile))
 
     def misfit(self, values: np.ndarray) -> float:
-        """The mean logarithm of the factor by which the profile of `values` is off, whatever their scale."""
+        """The mean logarithm of the factor by which the profile of rising `values` is off, whatever their scale."""
         return float(np.abs(np.log(_profile(values) / self.profile)).mean())
 
     def offset(self, values: np.ndarray) -> int:
@@ -57,24 +59,26 @@ class UsualValues:
                 return offset
         return 0
 
-    def without_strays(self, voxels: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, float]:
-        """The `kept` of the 3D `voxels`, less the negative ones or a bright object if they are then clearly more usual,
-        and the value at which that object begins: infinite if there is none.
+    def without_strays(self, voxels: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]:
+        """The rising `values` of all `voxels` above any padding, less the negative ones or a bright object if they are
+        then clearly more usual, and the value at which that object begins: infinite if there is none.
 
         One scan alone cannot say whether its brightest part is a stray object or the bones that every scan has.
         """
 
-        def likelier(kept: np.ndarray, strays: np.ndarray) -> np.ndarray:
-            if not (fewer := kept & ~strays).any() or not (kept & strays).any():
-                return kept
-            before, after = self.misfit(voxels[kept]), self.misfit(voxels[fewer])
-            return fewer if after < before - np.clip(before / 2, *_CLEARLY_BETTER) else kept
+        def likelier(values: np.ndarray, fewer: np.ndarray) -> np.ndarray:
+            if len(fewer) in (0, len(values)):
+                return values
+            before, after = self.misfit(values), self.misfit(fewer)
+            return fewer if after < before - np.clip(before / 2, *_CLEARLY_BETTER) else values
 
-        kept, begins = likelier(kept, voxels < 0), np.inf
-        for cut in _bright_gaps(voxels[kept]):
-            fewer = likelier(kept, ndimage.maximum_filter(voxels > cut, 3))  # with the object's blurred rim
-            kept, begins = fewer, begins if fewer is kept else cut
-        return voxels[kept], begins
+        values, begins = likelier(values, values[values.searchsorted(0) :]), np.inf
+        floor = values[0]
+        for cut in _bright_gaps(values):
+            strays = dilated(voxels > cut, corners=True)  # with the object's blurred rim
+            fewer = likelier(values, np.sort(voxels[(voxels >= floor) & ~strays]))
+            values, begins = fewer, begins if fewer is values else cut
+        return values, begins
 
 
 @stored("intensity")
@@ -103,7 +107,7 @@ class Intensity:
         """From each training scan's `survey`, and its values `nearby` the annotations."""
         surveys = [unpadded(values, modality) for values in surveys]
         usual = UsualValues.of(surveys)
-        hides = all(usual.without_strays(own - own.min(), np.isfinite(own))[1] == np.inf for own in surveys)
+        hides = all(usual.without_strays(own - own.min(), np.sort(own) - own.min())[1] == np.inf for own in surveys)
         if modality == "mr":
             return cls(usual=usual, hides_strays=hides)
         near = np.concatenate([own.astype(float) - usual.offset(v) for own, v in zip(nearby, surveys, strict=True)])
@@ -131,32 +135,46 @@ class Intensity:
         return float(knots[0]), float(knots[-1]), np.interp(steps, knots, np.linspace(0, 1, len(knots)))
 
     def values(self, volume: Volume) -> np.ndarray:
-        """Those of the `survey` that show the subject."""
-        if self.usual is None:
-            return survey(volume)
-        values = unpadded(survey(volume), self.modality)
-        if self.knots is not None or not np.ptp(values):
-            return values
+        """Those of the `survey` that show the subject, in rising order."""
         voxels = _thinned(volume)
-        return self.usual.without_strays(voxels, np.isfinite(voxels) & (voxels >= values.min()))[0]
+        values = _finite(voxels)
+        values = np.sort(values if self.usual is None else unpadded(values, self.modality))
+        if self.usual is None or self.knots is not None or values[0] == values[-1]:
+            return values
+        return self.usual.without_strays(voxels, values)[0]
 
     def stray_level(self, volume: Volume, low: float, high: float) -> float:
         """The value above which voxels are a stray object's, to be hidden; else infinite. `table` gives the range."""
         if not (self.usual and self.hides_strays):
             return np.inf
-        voxels, least = _thinned(volume), low + _GLARING * (high - low)
-        if np.mean(voxels > least) < _GLARING_SHARE:
+        least = np.float64(low + _GLARING * (high - low))
+        if np.mean(_strided(volume) > least) < _GLARING_SHARE:
             return np.inf
-        floor = unpadded(survey(volume), self.modality).min()
-        begins = floor + self.usual.without_strays(voxels - floor, np.isfinite(voxels) & (voxels >= floor))[1]
+        voxels = _thinned(volume)
+        values = np.sort(unpadded(_finite(voxels), self.modality))
+        begins = values[0] + self.usual.without_strays(voxels - values[0], values - values[0])[1]
         return float(max(begins, least))
 
 
 def survey(volume: Volume) -> np.ndarray:
     """An even sample of the finite voxel values, the same for any order of the axes."""
-    values = _thinned(volume)
-    values = values[np.isfinite(values)]
-    return values if len(values) else np.zeros(1)
+    return _finite(_thinned(volume))
+
+
+def percentiles(rising: np.ndarray, percents: float | Sequence[float]) -> np.ndarray:
+    """`np.percentile` of values that are sorted already. Sorting once takes far less time than one call of that."""
+    places = np.divide(percents, 100) * (len(rising) - 1)
+    before = places.astype(int)
+    return rising[before] + (places - before) * (rising[np.minimum(before + 1, len(rising) - 1)] - rising[before])
+
+
+def looked_up(values: np.ndarray, low: float, high: float, curve: np.ndarray) -> np.ndarray:
+    """For each of `values` the nearest entry of `curve`, whose even steps run from `low` to `high`. NaN is `low`."""
+    if values.dtype == np.uint8:
+        curve = _look_up(np.arange(256, dtype=np.float32), float(low), float(high), curve)
+        return _taken(curve, values.ravel()).reshape(values.shape)
+    flat = np.array(values, np.float32, order="C").ravel()
+    return _look_up(flat, float(low), float(high), curve).reshape(values.shape)
 
 
 def guess_modality(surveys: Sequence[np.ndarray]) -> Modality:
@@ -179,9 +197,18 @@ def unpadded(values: np.ndarray, modality: Modality) -> np.ndarray:
     return values if value is None else values[values > value]
 
 
-def _thinned(volume: Volume) -> np.ndarray:
+def _strided(volume: Volume) -> np.ndarray:
     stride = max(1, int((volume.array.size / _SURVEY_VOXELS) ** (1 / 3)))
-    return volume.canonical().array[::stride, ::stride, ::stride].astype(np.float64)
+    return volume.canonical().array[::stride, ::stride, ::stride]
+
+
+def _thinned(volume: Volume) -> np.ndarray:
+    return _strided(volume).astype(np.float64, order="C")
+
+
+def _finite(voxels: np.ndarray) -> np.ndarray:
+    known = np.isfinite(voxels)
+    return voxels.ravel() if known.all() else voxels[known] if known.any() else np.zeros(1)
 
 
 def _is_hounsfield(values: np.ndarray) -> bool:
@@ -192,32 +219,54 @@ def _is_hounsfield(values: np.ndarray) -> bool:
     return bool(_LOWEST_HOUNSFIELD <= floor <= -10 and ceiling < 30_000 and not ripples)
 
 
-def _brighter(values: np.ndarray) -> np.ndarray:
+def _brighter(rising: np.ndarray) -> np.ndarray:
     """Leaving out the darker voxels makes a percentile independent of how much air is in view."""
-    return values[values >= min(values.mean(), values.max())]
+    return rising[rising.searchsorted(min(rising.mean(), rising[-1])) :]
 
 
-def _own_range(values: np.ndarray, percentiles: tuple[float, float], headroom: float) -> np.ndarray:
-    low, high = np.percentile(values, percentiles[0]), np.percentile(_brighter(values), percentiles[1])
+def _own_range(rising: np.ndarray, percents: tuple[float, float], headroom: float) -> np.ndarray:
+    low, high = percentiles(rising, percents[0]), percentiles(_brighter(rising), percents[1])
     return np.array([low, low + headroom * (high - low) if high > low else low + max(1, abs(low))])
 
 
-def _profile(values: np.ndarray) -> np.ndarray:
-    (low, high), tissue = _own_range(values, (0.5, 98), 1), _brighter(values)
-    heights = (np.percentile(tissue, _PROFILE_PERCENTILES) - low) / (high - low)
-    return np.maximum([*heights, len(tissue) / len(values)], 1e-4)
+def _profile(rising: np.ndarray) -> np.ndarray:
+    (low, high), tissue = _own_range(rising, (0.5, 98), 1), _brighter(rising)
+    heights = (percentiles(tissue, _PROFILE_PERCENTILES) - low) / (high - low)
+    return np.maximum([*heights, len(tissue) / len(rising)], 1e-4)
 
 
 def _bright_gaps(values: np.ndarray) -> Iterator[float]:
-    """From the top down, a value in each stretch that is almost empty and has many voxels above it."""
-    values = np.sort(values)
-    low = np.percentile(values, 0.5)
-    if not len(heights := values[values > low] - low):
+    """From the top down, a value in each stretch of rising `values` that is almost empty and has many above it."""
+    low = percentiles(values, 0.5)
+    if not len(higher := values[values.searchsorted(low, "right") :]):
         return
-    top, middle = heights[-1], (heights[len(heights) // 2] + heights[(len(heights) - 1) // 2]) / 2
+    top, middle = percentiles(higher, (100, 50)) - low
     steps = top / _GAP_RATIO ** (np.arange(1, 4 * np.log(top / middle) / np.log(_GAP_RATIO)) / 4)
-    above = len(heights) - np.searchsorted(heights, steps, side="right")
+    above = len(higher) - higher.searchsorted(low + steps, "right")
     shares = (above[4:] - above[:-4]) / np.minimum(above[:-4], _OBJECT_SHARE * len(values))
     empty = np.flatnonzero(shares < _GAP_SHARE)
     for run in np.split(empty, np.flatnonzero(np.diff(empty) > 1) + 1) if len(empty) else ():
         yield float(low + steps[run[shares[run].argmin()] + 2])
+
+
+@kernel
+def _look_up(values: np.ndarray, low: float, high: float, curve: np.ndarray) -> np.ndarray:
+    out, places, last = np.empty(len(values), curve.dtype), np.empty(_RUN, np.int32), len(curve) - 1.0
+    scale = last / (high - low)
+    for first in range(0, len(values), _RUN):
+        own, found = values[first : first + _RUN], out[first : first + _RUN]
+        for n in range(len(own)):
+            place = (own[n] - low) * scale
+            places[n] = np.int32((min(place, last) if place > 0 else 0.0) + 0.5)
+        for n in range(len(own)):
+            found[n] = curve[np.uint32(places[n])]
+    return out
+
+
+@kernel
+def _taken(table: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`table.take(places)`, which would first widen each byte to eight."""
+    out = np.empty(len(places), table.dtype)
+    for n in range(len(places)):
+        out[n] = table[places[n]]
+    return out

@@ -31,11 +31,13 @@ def box_of(mask: np.ndarray, margins: np.ndarray | int = 0) -> Box:
     return tuple(slice(max(own[0] - spare, 0), own[-1] + 1 + spare) for own, spare in zip(used, spares, strict=True))
 
 
-def dilated(mask: np.ndarray) -> np.ndarray:
-    """A boolean `mask` with the voxels that share a face with it. SciPy's dilation takes ten times as long."""
+def dilated(mask: np.ndarray, *, corners: bool = False) -> np.ndarray:
+    """A boolean `mask` with the voxels that share a face with it, or with `corners` any point. SciPy's dilation takes
+    ten times as long.
+    """
     wider = mask.copy(order="K")
-    for axis in range(3):
-        own, grown = np.moveaxis(mask, axis, 0), np.moveaxis(wider, axis, 0)
+    for axis in range(mask.ndim):
+        own, grown = (wider.copy(order="K") if corners else mask).swapaxes(0, axis), wider.swapaxes(0, axis)
         grown[1:] |= own[:-1]
         grown[:-1] |= own[1:]
     return wider

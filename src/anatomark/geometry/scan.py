@@ -6,12 +6,12 @@ from math import log2
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from anatomark.geometry import sampling
 from anatomark.geometry.gaps import filled, scanned_box
 from anatomark.geometry.grid import Grid
-from anatomark.geometry.intensity import Intensity
+from anatomark.geometry.intensity import Intensity, looked_up
+from anatomark.geometry.raster import dilated
 from anatomark.geometry.surface import SampledSurface, Surface
 from anatomark.geometry.volume import Volume, channels_of
 from anatomark.runtime.compiled import kernel
@@ -86,39 +86,40 @@ def _pyramid(volume: Volume, intensity: Intensity, voxel: float) -> tuple[Volume
     if np.isfinite(level := intensity.stray_level(volume, *table[:2])):
         levels = [_without(levels[0], averaged(volume, voxel, level, level + 1e-3 * (table[1] - table[0])).array > 0)]
     while max(levels[-1].grid.shape) > _SMALLEST_LEVEL:
-        levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), (0, 255, np.linspace(0, 1, 256)), blur=0.2))
+        levels.append(_shrink(levels[-1], voxel * 2 ** len(levels), None, blur=0.2))
     return tuple(levels)
 
 
 def _without(level: Volume, stray: np.ndarray) -> Volume:
     """With the `stray` voxels and their blurred rim filled from around them, as if they had no values."""
-    holed = np.where(ndimage.maximum_filter(stray, 3), np.float32(np.nan), level.array)
+    holed = np.where(dilated(stray, corners=True), np.float32(np.nan), level.array)
     return Volume(np.nan_to_num(filled(Volume(holed, level.grid), 0, 255).array).round().astype(np.uint8), level.grid)
 
 
-def _shrink(volume: Volume, voxel: float, table: tuple[float, float, np.ndarray], blur: float) -> Volume:
-    """Map values through `table` and average them into voxels of `voxel` mm, a slab at a time."""
+def _shrink(volume: Volume, voxel: float, table: tuple[float, float, np.ndarray] | None, blur: float) -> Volume:
+    """Map values through any `table` and average them into voxels of `voxel` mm, a slab at a time."""
     old = np.array(volume.grid.shape)
     new = np.clip(np.round(old * volume.grid.spacing / voxel), 1, old).astype(int)
     if not blur:
         # Resampling by a ratio near one would blur the finest level and save little.
         new = np.where(new > 0.75 * old, old, new)
     filters = [_area_filter(n, m, blur) for n, m in zip(old, new, strict=True)]
-    low, high, curve = table
-    curve = (255 * curve).astype(np.float32)
+    curve = (255 * table[2]).astype(np.float32) if table else np.empty(0)
+    if (new == old).all():
+        curve = np.rint(curve).astype(np.uint8)
     out = np.empty(new, np.uint8)
     starts, weights = filters[0]
     slices = max(1, int(_SLAB_VOXELS / (old[1] * old[2]) * new[0] / old[0]))
     for first in range(0, new[0], slices):
         part = slice(first, first + slices)
         top, bottom = starts[part][0], starts[part][-1] + weights.shape[1]
-        slab = np.array(volume.array[top:bottom], dtype=np.float32, order="C")
-        _look_up(np.fmax(slab, low, out=slab).reshape(-1), float(low), float(high), curve)  # fmax also clears NaN
+        slab = volume.array[top:bottom]
+        slab = looked_up(slab, *table[:2], curve) if table else slab
         for axis, (begin, taps) in enumerate([(starts[part] - top, weights[part]), *filters[1:]]):
             if old[axis] != new[axis]:
                 rows = slab.reshape(int(np.prod(slab.shape[:axis])), slab.shape[axis], -1)
                 slab = _filter_rows(rows, begin, taps).reshape(*slab.shape[:axis], -1, *slab.shape[axis + 1 :])
-        np.rint(slab, out=out[part], casting="unsafe")
+        out[part] = slab if slab.dtype == np.uint8 else np.rint(slab, out=slab)
     ratio = old / new
     return Volume(out, Grid.from_axes(out.shape, volume.grid.axes * ratio, volume.grid.to_world((ratio - 1) / 2)))
 
@@ -133,14 +134,6 @@ def _area_filter(old: int, new: int, blur: float) -> tuple[np.ndarray, np.ndarra
     edges = starts[:, None] + np.arange(taps) - centres[:, None]
     weights = np.maximum(np.minimum(edges + 1, half) - np.maximum(edges, -half), 0)
     return starts, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
-
-
-@kernel
-def _look_up(values: np.ndarray, low: float, high: float, curve: np.ndarray) -> None:
-    last = len(curve) - 1
-    scale = last / (high - low)
-    for n in range(len(values)):
-        values[n] = curve[np.uint32(min(max((values[n] - low) * scale, 0.0), last) + 0.5)]
 
 
 @kernel

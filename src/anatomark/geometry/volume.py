@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -31,11 +30,8 @@ class Volume:
 
     def canonical(self) -> "Volume":
         """A view whose indices run towards superior, posterior and left, however the voxels were stored."""
-        directions = (self.grid.axes / self.grid.spacing)[::-1]
-        order = list(max(permutations(range(3)), key=lambda p: np.abs(directions[range(3), p]).sum()))
-        array = self.array.transpose(order)
-        turned = Volume(array, Grid(array.shape, self.grid.index_to_world[:, [*order, 3]]))
-        return turned.cropped(tuple(slice(None, None, -1 if d < 0 else 1) for d in directions[range(3), order]))
+        order, box, grid = self.grid.canonical
+        return Volume(self.array.transpose(order)[box], grid)
 
 
 @dataclass(frozen=True, eq=False)

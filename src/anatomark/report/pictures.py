@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from anatomark.geometry.intensity import percentiles
+
 
 def window(values: np.ndarray, tissue: np.ndarray | None = None) -> tuple[float, float]:
     """The values to show as black and white. The range narrows around those of `tissue`, so that in a CT air and bone
     do not take all the contrast from an organ.
     """
     values = finite_sample(values)
-    low, high = np.percentile(values, [0.5, 99.7]) if len(values) else (0.0, 1.0)
+    low, high = percentiles(np.sort(values), [0.5, 99.7]) if len(values) else (0.0, 1.0)
     if tissue is not None and len(tissue := finite_sample(tissue)):
-        first, middle, third = np.percentile(tissue, [25, 50, 75])
+        first, middle, third = percentiles(np.sort(tissue), [25, 50, 75])
         reach = max(7 * (third - first), 0.12 * (high - low)) if third > first else np.inf
         low, high = max(low, middle - reach), min(high, middle + reach)
     return float(low), float(high if high > low else low + 1)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from anatomark.geometry import Grid, LabelMap
+from anatomark.geometry.intensity import looked_up
 from anatomark.geometry.raster import Box
 from anatomark.io.masks import Mask
 from anatomark.report.pictures import finite_sample, jpeg, sheet, window
@@ -50,10 +51,8 @@ class GreyScale:
         """Put the levels of `voxels` in `out`. NaN is black."""
         count = max(1, _SLAB_VOXELS // voxels[0].size)
         for first in range(0, len(voxels), count):
-            steps = np.subtract(voxels[first : first + count], self.values[0], dtype=np.float32, order="C")
-            steps *= np.float32(_CURVE_STEPS / np.ptp(self.values))
-            np.fmin(np.fmax(steps, 0, out=steps), _CURVE_STEPS, out=steps)
-            out[first : first + count] = self._curve.take(steps.astype(np.intp))
+            slab = slice(first, first + count)
+            out[slab] = looked_up(voxels[slab], self.values[0], self.values[-1], self._curve)
 
 
 def strided(box: Box, grid: Grid, most: float) -> Box:
