@@ -5,7 +5,7 @@ from pathlib import Path
 
 from anatomark import report
 from anatomark.cli import terminal
-from anatomark.cli.running import open_cluster
+from anatomark.cli.running import keep_freed_memory, open_cluster
 from anatomark.cli.terminal import counted
 from anatomark.model.trained import load
 from anatomark.results.batch import Batch
@@ -22,6 +22,7 @@ def predict(options: Namespace) -> bool:
     formats = {*options.format, *(["candidates"] if options.candidates else [])}
     check_formats(formats)
     model = load(options.model)
+    keep_freed_memory()
     measuring = read_measuring(options.points, options.measure, model)
     sources, unusable = find_sources(
         options.inputs,
