@@ -6,6 +6,7 @@ from shapes.phantoms import sphere
 
 from anatomark.geometry.alignment import Alignment, placement
 from anatomark.geometry.cloud import Cloud, spatial_order
+from anatomark.geometry.mesh import unit
 from anatomark.geometry.nearest import nearest
 
 
@@ -39,3 +40,11 @@ def test_a_known_map_is_found(freedom, scales):
     found = alignment.refined(alignment.starts(np.eye(3), cut=False)[0], 25, freedom)
     assert found.error < 1e-3
     np.testing.assert_allclose(found.affine, wanted, atol=0.02)
+
+
+def test_a_moved_cloud_keeps_its_normals_across_the_surface():
+    rng, cloud = np.random.default_rng(0), Cloud.of(sphere(1))
+    linear, shift = rng.normal(size=(3, 3)), rng.normal(size=3)
+    moved = cloud.moved(placement(linear, np.zeros(3), shift))
+    np.testing.assert_allclose(moved.points, cloud.points @ linear.T + shift, atol=1e-9)
+    np.testing.assert_allclose(moved.normals, unit(cloud.normals @ np.linalg.inv(linear)), atol=1e-9)

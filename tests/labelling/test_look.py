@@ -10,7 +10,9 @@ from models.outputs import frozen_scan
 import anatomark
 from anatomark.geometry import Scan
 from anatomark.geometry.overlap import dice
-from anatomark.labelling.network import look
+from anatomark.geometry.transforms import normal_frames
+from anatomark.labelling.network import inputs, look
+from anatomark.learning.pyramid import unfold
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +53,39 @@ def test_a_rough_start_leads_to_the_same_masks(model, scan):
         for own in (labeller, rough)
     )
     assert all(dice(first.mask(n), second.mask(n)) > 0.99 for n in (1, 2))
+
+
+@pytest.mark.parametrize(("fold", "window"), [((2, 2, 2), (4, 4, 4)), ((1, 2, 2), (1, 4, 4)), ((2, 2, 1), (4, 4, 1))])
+def test_each_cell_reads_its_window(fold, window):
+    values = np.random.default_rng(0).random((6, 8, 10), np.float32)
+    plain = np.lib.stride_tricks.sliding_window_view(values, window)[:: fold[0], :: fold[1], :: fold[2]]
+    out = np.zeros((*plain.shape[:3], 3 + np.prod(window)), np.float32)
+    inputs._copy_windows(values, np.array(fold), np.array(window), out, 3)
+    assert np.array_equal(out[..., 3:], plain.reshape(*plain.shape[:3], -1)) and not out[..., :3].any()
+
+
+@pytest.mark.parametrize("fold", [(2, 2, 2), (1, 2, 2)])
+def test_each_chosen_cell_gets_its_own_share_of_its_parent(fold):
+    rng, low = np.random.default_rng(0), np.array([2, 4, 2])
+    children = rng.random((2, 3, 2, 32 * np.prod(fold)), np.float32)
+    shares = unfold(children, fold)
+    chosen, high = rng.random((7, 12, 9)) < 0.5, low + shares.shape[:3]
+    box, index = look._between(low, high), look._chosen(chosen, low, high)
+    rows, (out, plain) = rng.random((len(index), 32), np.float32), np.zeros((2, *chosen.shape, 32), np.float32)
+    look._scatter(rows, children, np.array(fold), index, low, out)
+    plain[box][chosen[box]] = rows + shares[chosen[box]]
+    assert np.array_equal(out, plain)
+
+
+def test_a_boundary_search_gives_the_plain_networks_costs(model):
+    scan, part = (
+        Scan.from_volume(frozen_scan("whole"), model.intensity, model.voxel),
+        model.pipeline.labeller.fit.structures[0],
+    )
+    mesh, cost = part.shape.mean.moved(part.shape.mean.vertices + scan.grid.corners.mean(axis=0)), part.costs[0]
+    some = slice(None, None, cost.stride)
+    frames, places = normal_frames(mesh.normals[some], cost.guides[some]), cost.encoding(cost.places[some])
+    plain = cost.network(
+        cost.probe.read(scan, mesh.vertices[some], frames, places, cost.interior.quartiles(scan, mesh))
+    )
+    np.testing.assert_allclose(cost.search(scan, mesh, np.eye(3)).costs[some], -plain, atol=1e-4)

@@ -25,6 +25,8 @@ _MOVES = {
     freedom: np.array([*(np.c_[move, np.zeros(3)].ravel() for move in moves), *np.eye(12)[3::4]])
     for freedom, moves in _LINEAR_MOVES.items()
 }
+_HALF_TURNS = _MOVES["similarity"][:3] / 2
+_SPRING = _HALF_TURNS.T @ _HALF_TURNS  # (12, 12): keeps the part of a change that turns
 _DAMPING = 2e-3
 _FRICTION = 0.05  # the weight of an offset along the surface, beside one across it
 
@@ -70,7 +72,7 @@ def pulls(
         apart = 4 * max(np.abs(own).max(), np.abs(other).max())
         own[0] += apart * kinds[0]
         other[0] += apart * kinds[1]
-    sources, targets = np.flatnonzero(seeking[0]), np.flatnonzero(seeking[1])
+    sources, targets = seeking[0].nonzero()[0], seeking[1].nonzero()[0]
     sought, found = nearest(own, other, sources), nearest(other, own, targets)
     return Pulls(*_pooled(source.points, target.points, target.normals, sources, sought, found, targets, spacing))
 
@@ -129,14 +131,16 @@ class Alignment:
         few = [np.arange(len(cloud)) % self.stride == 0 for cloud in (source, target)]
         for _ in range(steps):
             moved = source.moved(affine)
-            shown = _shown(self.target_view, moved.points)
-            known = _shown(self.source_view, (target.points - affine[:3, 3]) @ np.linalg.inv(affine[:3, :3]).T)
+            shown = self.target_view.contains(moved.points) if self.target_view else np.ones(len(source), bool)
+            known = np.ones(len(target), bool)
+            if self.source_view:
+                known = self.source_view.contains((target.points - affine[:3, 3]) @ np.linalg.inv(affine[:3, :3]).T)
             seeking = shown & few[0], known & few[1]
             if min(map(np.count_nonzero, seeking)) < 4:
                 return Fit(np.inf, affine)
             drawn = pulls(moved, target, spacing, seeking, self.kinds)
             # Sliding out of each other's view must not pass for a good fit.
-            error = drawn.error / max(shown.mean(), known.mean()) ** 2
+            error = drawn.error / max(np.count_nonzero(own) / len(own) for own in (shown, known)) ** 2
             affine = self._step(moved, drawn, affine, freedom) @ affine
         return Fit(error, affine)
 
@@ -146,15 +150,10 @@ class Alignment:
         matrix, side = _normal_equations((moved.points - centre) / radius, moved.normals, drawn.offsets, drawn.weights)
         weight = drawn.weights.sum()
         if self.spring:
-            turns = _MOVES["similarity"][:3] / 2
-            matrix += self.spring * weight * turns.T @ turns
-            side -= (
-                self.spring
-                * weight
-                * radius
-                * turns.T
-                @ (turns @ np.c_[affine[:3, :3] @ self.rest.T, np.zeros(3)].ravel())
-            )
+            turned = np.zeros((3, 4))
+            turned[:, :3] = affine[:3, :3] @ self.rest.T
+            matrix += self.spring * weight * _SPRING
+            side -= self.spring * weight * radius * (_SPRING @ turned.ravel())
         matrix = moves @ matrix @ moves.T + _DAMPING * weight * np.eye(len(moves))
         change = (np.linalg.solve(matrix, moves @ side) @ moves).reshape(3, 4)
         linear = change[:, :3] / radius
@@ -178,10 +177,6 @@ def _distinct(fits: Iterable[Fit], count: int) -> list[Fit]:
         if len(chosen) < count and all(rotation_angle(fit.rotation.T @ own.rotation) > ALIKE_DEGREES for own in chosen):
             chosen.append(fit)
     return chosen
-
-
-def _shown(view: Grid | None, points: np.ndarray) -> np.ndarray:
-    return np.ones(len(points), bool) if view is None else view.contains(points)
 
 
 @kernel

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
-from anatomark.geometry.mesh import Mesh, unit
+from anatomark.geometry.mesh import Mesh
 from anatomark.runtime.compiled import kernel
 
 
@@ -66,8 +66,8 @@ class Cloud:
 
     def moved(self, affine: np.ndarray) -> "Cloud":
         """The cloud under a (4, 4) map. Its areas stay as they are."""
-        linear = affine[:3, :3]
-        return Cloud(self.points @ linear.T + affine[:3, 3], unit(self.normals @ np.linalg.inv(linear)), self.areas)
+        points, normals = _moved(self.points, self.normals, affine, np.linalg.inv(affine[:3, :3]))
+        return Cloud(points, normals, self.areas)
 
 
 def signed_distances(mesh: Mesh, points: np.ndarray) -> np.ndarray:
@@ -82,6 +82,23 @@ def signed_distances(mesh: Mesh, points: np.ndarray) -> np.ndarray:
 def spatial_order(points: np.ndarray) -> np.ndarray:
     """The order along a Z-shaped curve, in which neighbours in the list are mostly neighbours in space."""
     return np.sort(_morton_codes(np.ascontiguousarray(points))) & 0xFFFFFFFF
+
+
+@kernel
+def _moved(
+    points: np.ndarray, normals: np.ndarray, affine: np.ndarray, inverse: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    moved, turned = np.empty(points.shape), np.empty(points.shape)
+    for n in range(len(points)):
+        squares = 0.0
+        for a in range(3):
+            place, direction = affine[a, 3], 0.0
+            for b in range(3):
+                place, direction = place + affine[a, b] * points[n, b], direction + inverse[b, a] * normals[n, b]
+            moved[n, a], turned[n, a], squares = place, direction, squares + direction * direction
+        for a in range(3):
+            turned[n, a] /= np.sqrt(max(squares, 1e-30))
+    return moved, turned
 
 
 @kernel

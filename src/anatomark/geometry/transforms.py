@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from anatomark.geometry.mesh import unit
+from anatomark.runtime.compiled import kernel
 
 REFLECTION = np.diag([-1.0, 1, 1])  # from left to right
 ALIKE_DEGREES = 25  # closest points lead from one of two such rotations to the other
@@ -26,12 +26,11 @@ class Similarity:
         cls, source: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None, *, scaling: bool = True
     ) -> "Similarity":
         """The transform that takes `source` (n, 3) closest to `target`."""
-        weights = np.full(len(source), 1 / len(source)) if weights is None else weights / weights.sum()
-        source_centre, target_centre = weights @ source, weights @ target
-        centred = source - source_centre
-        covariance = (target - target_centre).T @ (centred * weights[:, None])
+        arrays = source, target, np.ones(len(source)) if weights is None else weights
+        if not np.shape(source) == np.shape(target) == (len(arrays[2]), 3):
+            raise ValueError("give a target and any weight for each point")
+        source_centre, target_centre, covariance, spread = _moments(*(np.ascontiguousarray(a, float) for a in arrays))
         rotation = nearest_rotation(covariance)
-        spread = weights @ np.einsum("ni,ni->n", centred, centred)
         scale = float(np.vdot(rotation, covariance) / spread) if scaling and spread > 0 else 1.0
         return cls(rotation, scale, target_centre - scale * rotation @ source_centre)
 
@@ -115,12 +114,47 @@ def random_rotations(rng: np.random.Generator, count: int, degrees: float | np.n
 
 def normal_frames(normals: np.ndarray, guides: np.ndarray | None = None) -> np.ndarray:
     """(n, 3, 3) right-handed frames whose first column is the normal and whose second leans towards `guides`."""
-    if guides is None:
-        guides = least_aligned_axes(normals)
-    third = unit(np.cross(normals, guides))
-    return np.stack([normals, np.cross(third, normals), third], axis=-1)
+    guides = least_aligned_axes(normals) if guides is None else np.broadcast_to(guides, normals.shape)
+    return _frames(np.array(normals, float, order="C"), np.array(guides, float, order="C"))
 
 
 def least_aligned_axes(normals: np.ndarray) -> np.ndarray:
     """For each normal, the coordinate axis most nearly perpendicular to it."""
     return np.eye(3)[np.abs(normals).argmin(axis=1)]
+
+
+@kernel
+def _moments(
+    source: np.ndarray, target: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The two weighted centres, the covariance of `target` with `source`, and the latter's mean squared radius."""
+    own, other, covariance, spread, total = np.empty(3), np.empty(3), np.empty((3, 3)), 0.0, weights.sum()
+    for a in range(3):
+        x = y = 0.0
+        for n in range(len(source)):
+            x, y = x + weights[n] * source[n, a], y + weights[n] * target[n, a]
+        own[a], other[a] = x / total, y / total
+    for a in range(3):
+        x = y = z = 0.0
+        for n in range(len(source)):
+            arm = weights[n] * (target[n, a] - other[a])
+            x += arm * (source[n, 0] - own[0])
+            y += arm * (source[n, 1] - own[1])
+            z += arm * (source[n, 2] - own[2])
+            spread += weights[n] * (source[n, a] - own[a]) ** 2
+        covariance[a, 0], covariance[a, 1], covariance[a, 2] = x / total, y / total, z / total
+    return own, other, covariance, spread / total
+
+
+@kernel
+def _frames(normals: np.ndarray, guides: np.ndarray) -> np.ndarray:
+    frames = np.empty((len(normals), 3, 3))
+    for n in range(len(normals)):
+        a, b, c = normals[n, 0], normals[n, 1], normals[n, 2]
+        u, v, w = guides[n, 0], guides[n, 1], guides[n, 2]
+        x, y, z = b * w - c * v, c * u - a * w, a * v - b * u
+        scale = 1 / np.sqrt(max(x * x + y * y + z * z, 1e-30))
+        x, y, z = scale * x, scale * y, scale * z
+        for axis, row in enumerate(((a, y * c - z * b, x), (b, z * a - x * c, y), (c, x * b - y * a, z))):
+            frames[n, axis, 0], frames[n, axis, 1], frames[n, axis, 2] = row
+    return frames

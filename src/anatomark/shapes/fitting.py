@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
 
 from anatomark.geometry import Mesh, Scan
 from anatomark.runtime.registry import stored
@@ -72,8 +71,9 @@ def _choose(profiles: Profiles, least_variance: float) -> tuple[np.ndarray, np.n
     if not profiles.temperature:
         return profiles.cheapest(), np.ones(len(profiles.costs))
     offsets, costs = profiles.offsets, np.ascontiguousarray(profiles.costs.T)  # NumPy is slow along short rows
-    searched = costs.max(axis=0) > costs.min(axis=0)
-    moments = np.outer([offsets.mean(), np.mean(offsets**2)], np.ones(len(searched)))
-    moments[:, searched] = [offsets, offsets**2] @ softmax(costs.compress(searched, 1) / -profiles.temperature, axis=0)
+    least = costs.min(axis=0)
+    searched = costs.max(axis=0) > least
+    sums = offsets ** np.arange(3)[:, None] @ np.exp((least - costs) / profiles.temperature)
+    moments = sums[1:] / sums[0]
     moves, variances = moments[0], np.maximum(moments[1] - moments[0] ** 2, 0)
     return moves, (searched + 1e-6) / (variances + np.ptp(offsets) ** 2 * least_variance)

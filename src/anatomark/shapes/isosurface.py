@@ -43,7 +43,7 @@ class Isosurface:
         else:
             values = _blurred(np.pad(np.ascontiguousarray(inside[box]), 2, "edge").view(np.uint8))
         for axis in range(3):
-            faces = np.moveaxis(values, axis, 0)
+            faces = values.swapaxes(0, axis)
             faces[[0, -1]] = -np.abs(faces[[0, -1]])
         return cls(Volume(values, Grid.from_axes(values.shape, grid.axes, grid.to_world(np.full(3, -1)))), view)
 

@@ -15,6 +15,7 @@ from anatomark.runtime.registry import stored
 from anatomark.runtime.simd import LANES, padded
 
 _PLACE_INPUTS = 16
+_USUAL_WINDOW = 4
 
 # For each axis, the world offsets (n, 3) at these coordinates in finest voxels. A voxel lies at the sum of its three.
 Placement = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
@@ -136,16 +137,20 @@ def measure_tones(scan: Scan, points: np.ndarray) -> np.ndarray:
 
 @kernel
 def _copy_windows(values: np.ndarray, fold: np.ndarray, window: np.ndarray, out: np.ndarray, column: int) -> None:
+    flat, line, plane = values.reshape(-1), values.shape[2], values[0].size
+    firsts = np.array([a * plane + b * line for a in range(window[0]) for b in range(window[1])])
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
-            at = column
-            for a in range(window[0]):
-                for b in range(window[1]):
-                    row = values[i * fold[0] + a, j * fold[1] + b]
-                    for c in range(window[2]):
-                        for k in range(out.shape[2]):
-                            out[i, j, k, np.uint64(at)] = row[np.uint64(k * fold[2] + c)]
-                        at += 1
+            for k in range(out.shape[2]):
+                corner, at = i * fold[0] * plane + j * fold[1] * line + k * fold[2], column
+                for first in firsts:
+                    if window[2] == _USUAL_WINDOW:  # a constant length lets the compiler unroll it
+                        for c in range(_USUAL_WINDOW):
+                            out[i, j, k, np.uint64(at + c)] = flat[np.uint64(corner + first + c)]
+                    else:
+                        for c in range(window[2]):
+                            out[i, j, k, np.uint64(at + c)] = flat[np.uint64(corner + first + c)]
+                    at += window[2]
 
 
 @kernel

@@ -8,13 +8,14 @@ import numpy as np
 from anatomark.geometry.raster import Box, dilated
 from anatomark.labelling.network.inputs import CellReader, Sight
 from anatomark.learning.loss import softmax
-from anatomark.learning.pyramid import Level, unfold
+from anatomark.learning.pyramid import Level
 from anatomark.learning.winograd import TILE, tile_runs
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.simd import LANES, aligned_empty, load, store
 
 _SLAB_CELLS = 2**13
 _UNSURE = 255  # in place of a class
+_NO_CHILDREN = np.empty((0, 0, 0, 0), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +61,19 @@ class Look:
     def _run(self, n: int, coarser: _Pass | None, wanted: np.ndarray) -> _Pass:
         """Only the tiles in and beside the `wanted` cells are worked out. The others count as beyond the box."""
         level, lattice, slabs = self.levels[n], self.reader.lattice, []
-        tiles, active = _tiles_of(dilated(wanted))
+        tiles, active = _tiles_of(wanted)
         stem = aligned_empty(len(wanted) + 2, *wanted.shape[1:], len(level.weights["stem bias"]), zeroed=True)
         fold = lattice.folds[n + 1] if coarser else np.ones(3, int)
         for low, high in _slabs(active, fold):
             box = _between(low, high)
             inputs = self.reader.read(self.sight, n, low * lattice.scales[n + 1] - self.spare, high - low)
-            state = level.linear("stem", _rows(inputs, active[box]))
+            children = _NO_CHILDREN
             if coarser:
-                parents = coarser.features[_between(low // fold, high // fold)]
-                state += _rows(unfold(self.levels[n + 1].linear("children", parents), fold.tolist()), active[box])
-            _scatter(state, np.ascontiguousarray(active[box]), low, stem[1:-1])
-            index = np.argwhere(wanted[box]) + low
+                children = self.levels[n + 1].linear("children", coarser.features[_between(low // fold, high // fold)])
+            state = level.linear("stem", _rows(inputs, active[box]))
+            _scatter(state, children, fold, _chosen(active, low, high), low, stem[1:-1])
             # Only an atlas needs the inputs again.
-            slabs.append((index, _rows(inputs, wanted[box]) if self.reader.atlas else np.empty(0)))
+            slabs.append((_chosen(wanted, low, high), _rows(inputs, wanted[box]) if self.reader.atlas else np.empty(0)))
         return _Pass(n, level.blocks_within(stem, tile_runs(tiles) + np.array([0, 0, 1, 0]))[1:-1], slabs)
 
     def _chances(self, done: _Pass) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -89,13 +89,9 @@ class Look:
 
 
 def _tiles_of(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each of the convolution's tiles holds any of `cells`, and all cells of the tiles that do."""
-    slices, rows, columns = cells.shape
-    tiles = np.zeros((slices, -(-rows // TILE), -(-columns // TILE)), bool)
-    for i, j in np.ndindex(TILE, TILE):
-        own = cells[:, i::TILE, j::TILE]
-        tiles[:, : own.shape[1], : own.shape[2]] |= own
-    return tiles, tiles.repeat(TILE, 1).repeat(TILE, 2)[:, :rows, :columns]
+    """Whether each of the convolution's tiles holds or touches any of `cells`, and all cells of the tiles that do."""
+    tiles = _any_in_tiles(dilated(cells))
+    return tiles, tiles.repeat(TILE, 1).repeat(TILE, 2)[:, : cells.shape[1], : cells.shape[2]].copy()
 
 
 def _slabs(active: np.ndarray, fold: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -122,7 +118,7 @@ def _unsettled(classes: np.ndarray) -> np.ndarray:
     """The cells that are unsure, or share a face with one that is, or that is of another class."""
     unsettled = classes == _UNSURE
     for axis in range(3):
-        own, marks = np.moveaxis(classes, axis, 0), np.moveaxis(unsettled, axis, 0)
+        own, marks = classes.swapaxes(0, axis), unsettled.swapaxes(0, axis)
         edges = own[1:] != own[:-1]
         marks[1:] |= edges
         marks[:-1] |= edges
@@ -130,16 +126,40 @@ def _unsettled(classes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _scatter(rows: np.ndarray, chosen: np.ndarray, low: np.ndarray, out: np.ndarray) -> None:
-    """`out[box][chosen] = rows` for the box at `low`, several times faster."""
-    n, width = 0, rows.shape[1]
-    for i in range(chosen.shape[0]):
-        for j in range(chosen.shape[1]):
-            line = out[low[0] + i, low[1] + j, low[2] :]
-            for k in np.flatnonzero(chosen[i, j]):
-                for lane in range(0, width, LANES):
-                    store(line, k * width + lane, load(rows, n * width + lane))
-                n += 1
+def _any_in_tiles(cells: np.ndarray) -> np.ndarray:
+    tiles = np.zeros((len(cells), -(-cells.shape[1] // TILE), -(-cells.shape[2] // TILE)), np.bool_)
+    for i, j, k in np.ndindex(cells.shape):
+        tiles[i, j // TILE, k // TILE] |= cells[i, j, k]
+    return tiles
+
+
+@kernel
+def _chosen(cells: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The indices (n, 3) of those `cells` that lie in a box."""
+    index, n = np.empty((cells[low[0] : high[0]].size, 3), np.int64), 0
+    for i in range(low[0], high[0]):
+        for j in range(low[1], high[1]):
+            for k in range(low[2], high[2]):
+                index[n, 0], index[n, 1], index[n, 2] = i, j, k
+                n += cells[i, j, k]
+    return index[:n].copy()
+
+
+@kernel
+def _scatter(
+    rows: np.ndarray, children: np.ndarray, fold: np.ndarray, index: np.ndarray, low: np.ndarray, out: np.ndarray
+) -> None:
+    """Put `rows` at the cells `index` of `out`, plus any `children` that the coarser cells from `low` on hand down."""
+    width, (a, b, c) = rows.shape[1], fold
+    for n in range(len(index)):
+        i, j, k = index[n, 0], index[n, 1], index[n, 2]
+        to, at = ((i * out.shape[1] + j) * out.shape[2] + k) * width, 0
+        if children.size:
+            parent = ((i - low[0]) // a * children.shape[1] + (j - low[1]) // b) * children.shape[2] + (k - low[2]) // c
+            at = (((parent * a + i % a) * b + j % b) * c + k % c) * width
+        for lane in range(0, width, LANES):
+            own = load(rows, n * width + lane)
+            store(out, to + lane, own + load(children, at + lane) if children.size else own)
 
 
 @kernel

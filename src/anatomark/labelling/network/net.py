@@ -61,8 +61,8 @@ class VoxelNet:
         out = np.zeros((*shape, len(self.levels[0].weights["classes bias"])), np.uint8)
 
         def placement(coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
-            slices, rows, columns = (np.outer(own, axis) for own, axis in zip(coordinates, region.axes.T, strict=True))
-            return [region.to_world(np.zeros(3)) + slices, rows, columns]
+            slices, rows, columns = (own[:, None] * axis for own, axis in zip(coordinates, region.axes.T, strict=True))
+            return [region.index_to_world[:3, 3] + slices, rows, columns]
 
         tones = self.reader.tones_of(scan, rotation, centre)
         for n, told in enumerate(looks):
@@ -79,8 +79,11 @@ def _hear(chances: np.ndarray, votes: np.ndarray, heard: np.ndarray, say: int, s
     for z in range(1, votes.shape[0] - 1):
         for y in range(1, votes.shape[1] - 1):
             for x in range(1, votes.shape[2] - 1):
-                own, vote = chances[z - 1, y - 1, x - 1], votes[z, y, x]
-                if own[vote] < 250 and heard[own.argmax()]:
+                vote = votes[z, y, x]
+                if chances[z - 1, y - 1, x - 1, vote] >= 250:
+                    continue
+                own = chances[z - 1, y - 1, x - 1]
+                if heard[own.argmax()]:
                     within = True
                     for side in (-1, 1):
                         within &= vote == votes[z + side, y, x] == votes[z, y + side, x] == votes[z, y, x + side]
