@@ -25,6 +25,7 @@ def test_one_annotated_scan_trains_a_model_for_the_others_in_any_pose(cohort, tm
     model, scan, truth = anatomark.load(tmp_path / "one.anatomark"), cases[1].read_image(), cases[1].landmarks.positions
     result = model.predict(scan)
     assert result.axes is None and dice(result.labels.array > 0, cases[1].read_labels().array > 0) > 0.7
+    assert "not calibrated" in [doubt.kind for doubt in result.doubts]
     turn = np.eye(4)
     turn[:3, :3] = random_rotations(np.random.default_rng(0), 1)[0]
     turned = model.predict(Volume(scan.array, scan.grid.moved(turn)))

@@ -46,8 +46,8 @@ class QualityScale:
     """
 
     usual_confidence: float = 0.9
-    usual_dice: float = 0.9
-    doubtful: float = 0.8
+    usual_dice: float = 0.8  # models from one case fall twice as far short as they expect
+    doubtful: float = 0.7
     most_per_confidence: float = 1.5  # no scale makes a structure good that the labeller itself mostly doubts
 
     @classmethod
@@ -120,6 +120,7 @@ class Calibration:
     radius_in_deviations: float = 2.5  # 90% of a round 3D Gaussian lies this near to its centre
     # Of a landmark's usual radius. The final networks scatter less than a fold's, but do not err as much less.
     least_radius: float = 0.85
+    measured: bool = True  # and not assumed, for the landmarks or for all structures
 
     @classmethod
     def fit(
@@ -147,6 +148,7 @@ class Calibration:
             PlattScaling.adjust(_log_odds(likeness[known]), (errors.data < reaches * sizes)[known]),
             may_be_absent,
             QualityScale.fit_all([np.reshape(own, (-1, 2)) for own in pairs]),
+            measured=not labels or any(trial.dice for trial in trials),
         )
 
     @classmethod
@@ -154,7 +156,7 @@ class Calibration:
         """For a model from so few cases that none could be left out."""
         factors, errors, radii = (np.full(len(may_be_absent), value) for value in (_ASSUMED_FACTOR, np.nan, np.inf))
         scales = (QualityScale(),) * structures
-        return cls(_ASSUMED_EVIDENCE, factors, errors, radii, _ASSUMED_ODDS, may_be_absent, scales)
+        return cls(_ASSUMED_EVIDENCE, factors, errors, radii, _ASSUMED_ODDS, may_be_absent, scales, measured=False)
 
     @classmethod
     def ungated(cls, landmarks: int, structures: int) -> "Calibration":

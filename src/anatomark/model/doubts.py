@@ -11,6 +11,7 @@ Kind = Literal[
     "structure not found",
     "low quality",
     "voxels without values",
+    "not calibrated",
 ]
 
 _SENTENCES: dict[Kind, str] = {
@@ -21,6 +22,7 @@ _SENTENCES: dict[Kind, str] = {
     "structure not found": "{} was not found",
     "low quality": "{} has a low quality score",
     "voxels without values": "{} touches voxels that are NaN or infinite",
+    "not calibrated": "the model learnt from too few cases to tell when it is wrong",
 }
 
 
@@ -29,7 +31,7 @@ class Doubt(str):
 
     `landmark` or `structure` names what it is about; both are None if it is about the scan. `value` is the measure that
     crossed `threshold`: the chance that the scan shows the anatomy, a landmark's probability, a vague landmark's radius
-    in mm, or a structure's quality. It is None for a structure out of view, and for voxels without values.
+    in mm, or a structure's quality. It is None for a structure out of view, and for the last two kinds.
 
     >>> doubt = Doubt.of("low quality", 0.61, 0.8, structure="liver")
     >>> doubt, doubt.structure, doubt.threshold

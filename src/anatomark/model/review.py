@@ -46,6 +46,8 @@ class Review:
             return
         if verdict.recognition < self.familiar:
             yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar, differences=[*differences])
+        if not calibration.measured:
+            yield Doubt.of("not calibrated", None, 0)
         widest = self.widest(max(len(landmarks), 1)) * calibration.usual_radii * verdict.placement.size
         for n, name in enumerate(landmarks):
             if verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:

@@ -31,6 +31,7 @@ SCHEMA = {
         ordinary_evidence=0.8,
         radius_in_deviations=2.5,
         least_radius=0,
+        measured=True,
     ),
     "model": Part(
         "intensity voxel landmark_names structure_names pipeline calibration settings",
