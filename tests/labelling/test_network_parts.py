@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from anatomark.geometry import Grid, Scan, Volume
 from anatomark.labelling.network.atlas import Atlas
-from anatomark.labelling.network.augmentation import Warp
+from anatomark.labelling.network.augmentation import Stains, Warp
 from anatomark.labelling.network.classes import Classes, Painting, classes_at
 from anatomark.labelling.network.crops import Crop
 from anatomark.labelling.network.descent import gradients
@@ -119,7 +119,7 @@ def test_an_atlas_labels_a_turned_scan_before_anything_is_learnt_but_only_when_t
     lattice = Lattice.plan([grid], [np.eye(3)], np.array([[[-10.0] * 3, [10.0] * 3]]), 4, 1)
     atlas = Atlas.learn([(Volume(classes, grid), np.eye(3), centre)], lattice.box, 3)
     reader = CellReader(lattice, np.array([[0.0, 1.0]]), np.zeros((1, 3)), 5.0, atlas)
-    level = Level.initial(LevelPlan(reader.width(0), 16, 0, 3, 8, 0), 16, 16, 3, np.random.default_rng(0))
+    level = Level.initial(LevelPlan(reader.width(0), 16, 1, 3, 8, 0), 16, 16, 3, np.random.default_rng(0))
     level.weights["classes"][:] = 0
     scan, turn = Scan.from_volume(Volume(classes, grid)), Rotation.from_euler("z", 90, degrees=True).as_matrix()
     region = lattice.covering(grid, turn, centre)
@@ -135,9 +135,20 @@ def test_a_fit_removes_a_leak_that_it_cannot_move_an_edge_for():
     assert np.array_equal(chances.likeliest(), block(slice(11)))
 
 
+@pytest.mark.parametrize(("boldness", "share"), [(1, 0), (3, 0.27)])
+def test_stains_change_whole_structures_and_nothing_else(boldness, share):
+    classes, rng, stained = np.arange(4).repeat(16).reshape(4, 4, 4), np.random.default_rng(0), []
+    for _ in range(400):
+        values = np.full(classes.shape, 0.5, np.float32)
+        Stains(1, lambda _: classes, 3, boldness, rng)(0, values, [np.arange(4) * 2.0] * 3)
+        assert (values[[0, 3]] == 0.5).all() and not np.ptp(values, axis=(1, 2)).any()
+        stained.append(values[1, 0, 0] != values[2, 0, 0])
+    assert np.mean(stained) == pytest.approx(share, rel=0.25)
+
+
 def test_a_warp_against_its_formula():
     rng = np.random.default_rng(2)
-    warp = Warp.random(rng.normal(size=3), Rotation.random(random_state=0).as_matrix() * [3, 1, 2], 50, False, rng)
+    warp = Warp.random(rng.normal(size=3), Rotation.random(random_state=0).as_matrix() * [3, 1, 2], 50, False, 1, rng)
     assert warp.strains.any()
     coordinates = [rng.normal(0, 20, 5) for _ in range(3)]
     along = np.transpose(coordinates) * warp.steps

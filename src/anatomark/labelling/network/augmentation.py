@@ -1,10 +1,14 @@
-"""Random changes of a scan's shape and contrast, one effect each. Spreads are standard deviations."""
+"""Random changes of a scan's shape and contrast, one effect each. Spreads are standard deviations.
 
-from collections.abc import Sequence
+A `boldness` above 1 widens the changes, to stand in for the variety that a few cases lack.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from anatomark.geometry.transforms import random_rotations
@@ -19,6 +23,8 @@ _WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anato
 _GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.15, 0.17, 0.015, 0.28, 0.15
 _WITHOUT_COILS = 0.4  # of the gain and the shading, where values have a fixed scale as in CT
 _NOISE = 0.03
+_OF_BOLDNESS = 0.4  # the power by which curves and noise follow it
+_STAIN, _STAINED = 0.22, 0.3  # the spread of a class's value, and the most crops that have it changed
 _SPOTS, _SPOTTED = 3, 0.3  # the most in a crop, and each one's chance
 _SPOT_RADII, _SPOT_SPREAD = (2.5, 10), 9  # in finest voxels: their sizes, and their distance from the crop's middle
 
@@ -39,18 +45,20 @@ class Warp:
     strains: np.ndarray
 
     @classmethod
-    def random(cls, origin: np.ndarray, axes: np.ndarray, size: float, thick: bool, rng: np.random.Generator) -> "Warp":
+    def random(
+        cls, origin: np.ndarray, axes: np.ndarray, size: float, thick: bool, boldness: float, rng: np.random.Generator
+    ) -> "Warp":
         """For voxels with these `axes`, in an anatomy of `size` mm. `thick` slices stay where they are."""
         degrees = _WIDE_DEGREES if rng.random() < _WIDE_SHARE else _DEGREES
         turn = random_rotations(rng, 1, degrees)[0]
         stretch, strains = (
-            rng.lognormal(0, _SCALE) * np.eye(3) + rng.normal(0, _SHEAR, (3, 3)),
-            rng.normal(0, _STRAIN, (3, 3, 3)),
+            rng.lognormal(0, _SCALE) * np.eye(3) + rng.normal(0, boldness * _SHEAR, (3, 3)),
+            rng.normal(0, boldness * _STRAIN, (3, 3, 3)),
         )
         if thick:
             turn = Rotation.from_rotvec([rng.normal(0, _IN_PLANE * degrees), 0, 0], degrees=True).as_matrix()
             stretch[0], strains[..., 0] = (1, 0, 0), 0
-        changed, steps = rng.random() > _UNCHANGED, np.linalg.norm(axes, axis=0)
+        changed, steps = rng.random() > _UNCHANGED / boldness**2, np.linalg.norm(axes, axis=0)
         waves = rng.uniform(*_WAVENUMBERS, (3, 3)) / size, rng.uniform(0, 2 * np.pi, (3, 3)), strains * changed
         return cls(origin, axes / steps, steps, turn @ stretch if changed else np.eye(3), *waves)
 
@@ -89,11 +97,11 @@ class Recolouring:
     `scaled` marks the channels whose values have a fixed scale, and `size` (3,) is the anatomy's in finest voxels.
     """
 
-    def __init__(self, scaled: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> None:
-        channels, share = len(scaled), np.where(scaled, _WITHOUT_COILS, 1)
-        curves = rng.normal(0, (_GAIN, _BEND, _OFFSET, _TWIST), (channels, 4))
+    def __init__(self, scaled: np.ndarray, size: np.ndarray, boldness: float, rng: np.random.Generator) -> None:
+        channels, share, wider = len(scaled), np.where(scaled, _WITHOUT_COILS, 1), boldness**_OF_BOLDNESS
+        curves = rng.normal(0, (_GAIN, wider * _BEND, _OFFSET, wider * _TWIST), (channels, 4))
         self._curves = np.c_[np.exp(share * curves[:, 0]), np.exp(curves[:, 1]), curves[:, 2:]].astype(np.float32)
-        self._rng, self._noise = rng, np.abs(rng.normal(0, _NOISE, channels))
+        self._rng, self._noise = rng, np.abs(rng.normal(0, wider * _NOISE, channels))
         self._heights = share[:, None] * rng.normal(0, _SHADING, (channels, 3))
         self._wavenumbers = rng.uniform(*_SHADING_WAVENUMBERS, (channels, 3)) / size
         self._phases = rng.uniform(0, 2 * np.pi, (channels, 3))
@@ -105,6 +113,31 @@ class Recolouring:
         ]
         noise = np.float32(self._noise[channel] / (coordinates[1][1] - coordinates[1][0]))  # coarse voxels average it
         _recolour(values, self._curves[channel], *shading, noise, _grain()[self._rng.integers(1 << 17) :])
+
+
+class Stains:
+    """An `inputs.Recolouring` that makes each structure lighter or darker, as disease or a contrast agent would.
+
+    It gives the true edges away, so most crops go without. `classes` gives those at a lattice of coordinates.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        classes: Callable[[Sequence[np.ndarray]], np.ndarray],
+        beyond: int,
+        boldness: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._classes, self._shifts = classes, None
+        if rng.random() < _STAINED * (1 - boldness**-2):
+            self._shifts = np.pad(rng.normal(0, _STAIN, (channels, beyond - 1)), ((0, 0), (1, 1))).astype(np.float32)
+
+    def __call__(self, channel: int, values: np.ndarray, coordinates: Sequence[np.ndarray]) -> None:
+        if self._shifts is not None:
+            shifts, finest = self._shifts[channel, self._classes(coordinates)], np.diff(coordinates[1][:2]) == 1
+            values += ndimage.uniform_filter(shifts, 3, mode="nearest") if finest else shifts
+            np.clip(values, 0, 1, out=values)
 
 
 class Spots:

@@ -1,12 +1,13 @@
 """Training crops: one for each level, each inside the next coarser one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from anatomark.geometry import Scan, Volume
 from anatomark.geometry.transforms import random_rotations
-from anatomark.labelling.network.augmentation import Recolouring, Spots, Warp
+from anatomark.labelling.network.augmentation import Recolouring, Spots, Stains, Warp
 from anatomark.labelling.network.classes import classes_at
 from anatomark.labelling.network.inputs import CellReader, Sight
 from anatomark.learning.pyramid import fold
@@ -40,7 +41,9 @@ class Crop:
     within: tuple[slice, ...]
 
 
-def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random.Generator) -> list[Crop]:
+def draw_crops(
+    example: Example, reader: CellReader, beyond: int, boldness: float, rng: np.random.Generator
+) -> list[Crop]:
     """From fine to coarse. `beyond` is the target of voxels outside the scan."""
     lattice, grid, rotation = reader.lattice, example.scan.grid, example.rotation
     size, axes = 4 * reader.length, lattice.voxel_axes(grid, rotation)
@@ -63,10 +66,15 @@ def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random
         * rng.lognormal(0, doubt * _SCALE, 3)
         * (rng.random() > doubt * _PLACELESS)
     )
-    warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, rng)
+    warp = Warp.random(region.to_world(middle), axes, size, lattice.thick, boldness, rng)
+
+    def classes(coordinates: Sequence[np.ndarray]) -> np.ndarray:
+        return classes_at(example.classes, grid, warp(coordinates), beyond)
+
     recolourings = (
+        Stains(len(reader.tones), classes, beyond, boldness, rng),
         Spots(len(reader.tones), warp.steps, rng),
-        Recolouring(np.isfinite(reader.tones[:, 0]), size / warp.steps, rng),
+        Recolouring(np.isfinite(reader.tones[:, 0]), size / warp.steps, boldness, rng),
     )
     sight = Sight(example.scan, warp, told, to_place, reader.tones_of(example.scan, rotation, told), recolourings)
 
@@ -78,7 +86,7 @@ def draw_crops(example: Example, reader: CellReader, beyond: int, rng: np.random
         parent, count = lattice.scales[level + 1] * children, np.minimum(cells[level] // children, room)
         skipped = np.clip(np.rint(-first / parent - count / 2), 0, room - count).astype(int)
         first, room, children = first + skipped * parent, count * children, lattice.folds[level]
-        targets = classes_at(example.classes, grid, warp(reader.coordinates(level, first, room)), beyond)
+        targets = classes(reader.coordinates(level, first, room))
         within = tuple(slice(start, start + n) for start, n in zip(skipped, count, strict=True))
         crops.append(Crop(reader.read(sight, level, first, room), fold(targets, children).ravel(), within))
     return crops[::-1]

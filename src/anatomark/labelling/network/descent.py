@@ -35,6 +35,7 @@ class Descent:
     dice: float = 1.2  # beside cross-entropy, at the end; early on it would make small structures vanish
     smoothing: float = 0.3  # of a structure's usual volume, so that a sliver in a crop does not weigh as a whole one
     rarity: float = 0.5  # the power by which small structures count more at the start; at the end none does
+    boldness: float = 1.0  # of the augmentation
     averaged: float = 0.03  # the share of all steps over which weights are averaged for a trial
 
 
@@ -90,7 +91,7 @@ class Learner:
     def _draw(self, lessons: Sequence[Lesson], step: int, number: int) -> tuple[Lesson, list[Crop]]:
         rng = self._context.rng("labeller", step, number)
         lesson = lessons[int(rng.integers(len(lessons)))]
-        return lesson, draw_crops(lesson.example, self._reader, len(self._volumes), rng)
+        return lesson, draw_crops(lesson.example, self._reader, len(self._volumes), self._plan.boldness, rng)
 
     def _gradients(
         self, step: int, levels: Sequence[Future[Level]], drawn: Future[tuple[Lesson, list[Crop]]]
