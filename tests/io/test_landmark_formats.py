@@ -35,6 +35,7 @@ FOREIGN = {
     "outputpoints.txt": ("Point\t0\t; InputPoint = [ 7 8 9 ]\t; OutputPoint = [ 1 2 3 ]\t; Deformation", (1, 2, 3)),
     "verse.json": ('[{"direction": ["P", "I", "R"]}, {"label": 20, "X": 1, "Y": 2, "Z": 3}]', (106, 2, 81)),
     "slicer3.fcsv": ("# Fiducial List file a.fcsv\n# columns = label,x,y,z,sel,vis\na,1,2,3,1,1\n", (-1, -2, 3)),
+    "fcsv.csv": (FCSV.replace("RAS", "0") + "# columns = id,x,y,z\n1,1,2,3\n", (-1, -2, 3)),
     "um.mrk.json": (
         '{"markups": [{"coordinateSystem": "RAS", "coordinateUnits": ["um", "UCUM", "micrometer"],'
         '"controlPoints": [{"position": [1000, 2000, 3000]}]}]}',
@@ -55,6 +56,12 @@ UNSTATED = {
     "pandas.csv": "0,1,2\n1.5,-2.0,3.0\n4.0,5.25,6.0\n",
     "pandas index.csv": ",0,1,2\n0,1.5,-2.0,3.0\n1,4.0,5.25,6.0\n",
     "pandas names.csv": "0,1,2,3\ntip,1.5,-2,3\nbase,4,5.25,6\n",
+    "pandas index name.csv": "name,0,1,2\ntip,1.5,-2,3\nbase,4,5.25,6\n",
+    "pandas twice.csv": ",Unnamed: 0,0,1,2\n0,0,1.5,-2,3\n1,1,4,5.25,6\n",
+    "savetxt.txt": "# z y x\n3 -2 1.5\n6 5.25 4\n",
+    "matlab.csv": "pts1,pts2,pts3\n1.5,-2,3\n4,5.25,6\n",
+    "camel.csv": "No,Structure,PosX,PosY,PosZ\n1,tip,1.5,-2,3\n2,base,4,5.25,6\n",
+    "noted.csv": "# LPS-treated, voxels of 18 um, by Ras\n1.5,-2,3\n4,5.25,6\n",
     "from 0.csv": "0,1.5,-2,3\n1,4,5.25,6\n",
     "write.table.txt": '"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 5.25 6\n',
     "write.table names.txt": "x\ty\tz\ntip\t1.5\t-2\t3\nbase\t4\t5.25\t6\n",
@@ -199,6 +206,23 @@ def test_frame_and_unit_are_never_guessed_and_never_overrule(folder):
     assert_same(read_landmarks(folder / "stated.csv", frame="RAS", unit="cm"), PAIR)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "meant"),
+    [
+        ("a.csv", "Exported in RAS coordinates\nx,y,z\n1,2,3\n", {"frame": "RAS"}),
+        ("a.csv", "x,y,z,space\n1,2,3,RAS\n", {"frame": "RAS"}),
+        ("a.tps", "LM3=1\n1 2 3\nCOMMENT=RAS\n", {"frame": "RAS"}),
+        ("a.txt", "# all values in microns\n1 2 3\n", {"unit": "um"}),
+        ("a.txt", "# voxel coordinates\n1 2 3\n", {"frame": "voxel"}),
+    ],
+)
+def test_an_option_may_not_contradict_a_note(folder, name, text, meant):
+    options = {"frame": "LPS", "unit": "mm", "image": GRID}
+    with pytest.raises(AnatomarkError, match=f"speaks of {''.join(meant.values())}"):
+        read(folder, name, text, **options)
+    assert len(read(folder, name, text, **options | meant)) == 1
+
+
 def test_tps_of_other_tools(folder):
     text = "LM3=2\n2 4 6\n9999 9999 9999\nCURVES=1\nPOINTS=1\n7 7 7\nIMAGE=C:\\scans\\a.nii.gz\nID=0\nSCALE=0.5\n"
     found = read(folder, "a.tps", text, frame="LPS", unit="mm", case="a")
@@ -225,7 +249,8 @@ def test_files_that_state_no_frame(folder, name, text):
     ("name", "text"),
     [
         ("a.csv", "name,x,y,z\na,-1,-1,-1\nb,1,2,3\n"),
-        ("a.csv", "-999.0,-999.0,-999.0\n1,2,3\n"),
+        *(("a.csv", f"{n},{n},{n}\n1,2,3\n") for n in (-999.0, 999.99, -32768, 3.4e38)),
+        ("a.csv", "-9999,-9999,9999\n1,2,3\n"),
         ("a.csv", ",0,1,2\n0,,,\n1,1,2,3\n"),
         ("a.txt", '"V1" "V2" "V3"\n"1" NA NA NA\n"2" 1 2 3\n'),
         ("a.pts", "Version 1.0\n2\nS000 9.999e+003 9.999e+003 9.999e+003\nS001 1 2 3\n"),
@@ -286,6 +311,10 @@ def test_columns_added_to_an_old_fcsv_are_no_status(folder, spare):
         ("a.csv", "case,name,x,y,z\na,p,1,2,3\nb,p,1,,3\n", "line 3: landmark 'p' lacks"),
         ("a.csv", "who,name,x,y,z\nA,p,1,2,3\nB,p,1,2,4\n", "'p' is repeated in lines 2 and 3, .* under 'who'"),
         ("a.csv", "rater,x,y,z\n1,1,2,3\n2,1,2,4\n", "repeated in lines 2 and 3, which differ under 'rater'"),
+        ("a.csv", "visit,x,y,z\n1,1,2,3\n1,4,5,6\n2,1,2,4\n2,4,5,7\n", "in equal sets under 'visit'"),
+        ("a.csv", "no,x,y,z\n1,1,2,3\n2,4,5,6\n1,1,2,4\n2,4,5,7\n", "in equal sets under 'no'"),
+        ("a.csv", '"","V1","V2"\n"1",1.5,2\n"2",4,5\n', "line 1 has the titles 'V1', 'V2'"),
+        ("a.csv", "# slice,row,column\n1.5,2,3\n", "line 1 has the titles 'slice'"),
         ("a.fcsv", FCSV + "".join(f"1,1,2,3,0,0,0,1,1,1,0,{n},,\n" for n in "pqp"), "several landmarks are called 'p'"),
         ("a.tps", "LM3=1\n1 2 3\nID=a\nSCALE=\n", "'a' at line 1 has an empty SCALE"),
         ("a.tps", "LM3=1\n1 2 3\nID=a\nSCALE=2\nLM3=1\n1 2 3\nID=b\n", "'b' at line 5 has no SCALE"),

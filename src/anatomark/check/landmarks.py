@@ -96,7 +96,7 @@ def _without_placeholders(cases: list[_Annotated]) -> list[_Annotated]:
 
 def _has_placeholders(case: _Annotated, usually_zero: np.ndarray) -> bool:
     if (held := are_placeholders(case.points.numbers)).any():
-        where = ", ".join([f"{case.points.numbers[held][0, 0]:.0f}"] * 3)
+        where = ", ".join(f"{number:.8g}" for number in case.points.numbers[held][0])
         case.report(True, f"it marks {case.names(held)} as placed, but at the placeholder {where}", _PLACE)
         return True
     zero = (case.points.numbers == 0).all(axis=1)

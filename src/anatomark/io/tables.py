@@ -147,6 +147,8 @@ def parse_table(text: str, is_header: Callable[[list[str]], bool]) -> Table | No
     body = [(line, cells) for line, cells in rows[len(above) :] if cells != header and not _is_comment(cells)]
     if _has_row_names(text.splitlines()[start - 1], header, body):
         header = ["", *header]
+    elif header[0] == "#" and all(len(cells) < len(header) for _, cells in body):  # NumPy's titles are a comment
+        header = header[1:]
     # Empty cells beyond the header are padding if every row has them, and else a sign of shifted columns.
     padded = len({len(cells) for _, cells in body}) == 1
     for line, cells in body:

@@ -9,7 +9,7 @@ from anatomark.geometry import Grid, Landmarks
 from anatomark.io.blame import reading, trusting_structure
 from anatomark.io.folders import ending
 from anatomark.io.landmarks import imported, morphometrics, slicer, table
-from anatomark.io.landmarks.points import PointList
+from anatomark.io.landmarks.points import PointList, mentions
 from anatomark.io.tables import parse_json, read_text, write_table, write_text
 from anatomark.runtime.errors import AnatomarkError
 
@@ -66,10 +66,10 @@ def read_points(path: Path, curve_name: str = "") -> dict[str | None, PointList]
         if suffix.endswith(".json"):
             return _parse_json(text, path.name, curve_name)
         fitting = (parse for start, parse in _BY_START.items() if re.match(start, text.lstrip(), re.IGNORECASE))
+        suffix = ".fcsv" if "Markups fiducial file" in text[:100] else suffix  # a spreadsheet saves it as .csv
         found = (_BY_SUFFIX.get(suffix) or next(fitting, table.parse_landmark_table))(text)
-        if isinstance(found, PointList):
-            return {None: found}
-        return {_without_suffix(case, found): points for case, points in found.items()}
+        cohort, words = {None: found} if isinstance(found, PointList) else found, mentions(text)
+        return {_without_suffix(case, cohort): replace(points, mentioned=words) for case, points in cohort.items()}
 
 
 def _read_structure_set(path: Path) -> PointList:

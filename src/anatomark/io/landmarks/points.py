@@ -1,5 +1,6 @@
 """Points as a file gives them, and the one place where they become LPS millimetres."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,8 +17,8 @@ from anatomark.io.voxels import METRIC_UNITS, RAS_SIGNS
 from anatomark.runtime.errors import AnatomarkError
 
 FARTHEST = 1e9  # in any unit; keeps later arithmetic finite
-# What tools and people put in all three coordinates of a point that was not placed.
-_PLACEHOLDERS = (-1, -99, *(sign * (10**digits - 1) for digits in range(3, 9) for sign in (1, -1)))
+# Words that give a file's frame or unit away in a note or a spare column, but may also mean something else there.
+_MENTION = re.compile(r"(?<![\w-])(RAS|LPS)(?![\w-])|(?i:(?:\bin|\bunits?)\W{1,3}(\w{2,})|(voxel) (?:coord|ind))")
 
 FRAMES = {"lps": "LPS", "ras": "RAS"} | dict.fromkeys(
     ("voxel", "voxels", "vox", "ijk", "index", "pixel", "pixels", "px"), "voxel"
@@ -53,7 +54,16 @@ def coordinates(rows: Sequence[Row], announced: str | None = None) -> np.ndarray
 
 
 def are_placeholders(numbers: np.ndarray) -> np.ndarray:
-    return np.isin(numbers[:, 0], _PLACEHOLDERS) & (numbers == numbers[:, :1]).all(axis=1)
+    """Tools and people put one number in all three coordinates: -1, -99, 999, or any from 9999 up, of either sign."""
+    size = np.abs(numbers[:, :1])
+    large = (np.abs(numbers) == size) & ((np.floor(size) == 999) | (size >= 9999))
+    return (large | (np.isin(numbers, (-1, -99)) & (numbers == -size))).all(axis=1)
+
+
+def mentions(text: str) -> frozenset[str]:
+    """The frames and units that a file's text speaks of."""
+    words = {"".join(found).casefold() for found in _MENTION.findall(text)}
+    return frozenset(FRAMES.get(word) or parse_unit(word) for word in words if word in FRAMES or word in MM_PER_UNIT)
 
 
 def curve_kind(curve: Curve) -> str:
@@ -89,6 +99,7 @@ class PointList:
     labels_are_ids: bool = False
     curves: tuple[Curve, ...] = ()
     unused: tuple[tuple[str, str], ...] = ()
+    mentioned: frozenset[str] = frozenset()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -130,7 +141,7 @@ class PointList:
         unused = []
         if held.any():
             which = called("landmark", [labels[index] or str(index + 1) for index in np.flatnonzero(held)])
-            cause = f"it has the placeholder {', '.join([f'{array[held][0, 0]:.0f}'] * 3)} for {which}"
+            cause = f"it has the placeholder {', '.join(f'{number:.8g}' for number in array[held][0])} for {which}"
             unused.append((f"{cause}, so nothing is learnt there", "mark what is not in the scan as missing"))
         for index, state in enumerate(states):
             if state is not Status.PRESENT:
@@ -205,6 +216,10 @@ class PointList:
 
     def to_landmarks(self, image: Grid | None, frame: str | None, unit: str | None) -> Landmarks:
         stated = self.stating(frame, unit)
+        for own, given, kind in ((self.frame, stated.frame, FRAMES.values()), (self.unit, stated.unit, MM_PER_UNIT)):
+            if not own and given and (words := self.mentioned.intersection(kind)) and given not in words:
+                mend = "change the option, or take that word out of the file"
+                raise AnatomarkError(f"its text speaks of {min(words)}, but {given} was given", mend)
         frame, unit = stated.frame, stated.unit
         if frame == "voxel":
             if image is None:

@@ -1,8 +1,8 @@
 """Landmarks in CSV and TSV tables: one case or a cohort, with a row for each landmark or for each case."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -24,19 +24,8 @@ from anatomark.io.tables import Table, column_key, is_number, parse_numbers, par
 from anatomark.runtime.errors import AnatomarkError
 
 HEADER = ("landmark", "status", "x_lps_mm", "y_lps_mm", "z_lps_mm")
-_CASES = (
-    "case",
-    "case_id",
-    "case_name",
-    "specimen",
-    "specimen_id",
-    "subject",
-    "subject_id",
-    "individual",
-    "scan",
-    "image",
-)
-_CASE_COLUMNS = (*_CASES, "file", "filename", "file_name", "sample", "sample_name", "patient", "patient_id")
+_CASES = ("case", "specimen", "subject", "individual", "scan", "image", "file", "sample", "patient", "animal")
+_CASE_COLUMNS = tuple(word + end for word in _CASES for end in ("", "_id", "id", "_name", "name"))
 _CURVE_COLUMNS = ("curve", "curve_kind")
 _REPEATS = ("rater", "observer", "annotator", "operator", "replicate", "repeat", "trial")
 _NAME_COLUMNS = ("landmark", "landmark_name", "label", "name", "point", "landmark_id", "point_id", "lm")
@@ -94,7 +83,9 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
     if len({triple.name for triple in triples}) == 1:  # one point in several frames: take the one that says most
         triples = [max(triples, key=lambda t: (t.frame in ("LPS", "RAS"), t.frame != "voxel", bool(t.unit)))]
     frame, unit = _frame_and_unit(table, triples)
-    case, name = _case_and_name(table, triples)
+    taken = {*map(table.column, (*_CURVE_COLUMNS, "status")), *(column for t in triples for column in t.columns)}
+    others = [column for column in range(len(table.header)) if column not in taken]
+    case, name = _case_and_name(table, triples, others)
     for line, row in table.rows[-1:]:
         if row[0].casefold() in _SUMMARIES and _STATUS.keys().isdisjoint(filter(None, row)):
             raise AnatomarkError(f"line {line} is a row of {row[0]!r} and not a landmark", "remove it")
@@ -111,7 +102,8 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
         for triple in triples:
             label = triple.name if len(triples) > 1 or name is None else row[name]
             cases[None if case is None else row[case]].append(_Point(line, row, label, next(numbers), status, member))
-    _refuse_repeats(table, cases.values(), triples)
+    for points in cases.values():
+        _refuse_repeats(table, points, others)
     return {
         key: PointList.of(
             [point.label for point in points],
@@ -144,7 +136,7 @@ def _frame_and_unit(table: Table, triples: list[_Triple]) -> tuple[str | None, s
     return frame, unit
 
 
-def _case_and_name(table: Table, triples: list[_Triple]) -> tuple[int | None, int | None]:
+def _case_and_name(table: Table, triples: list[_Triple], others: list[int]) -> tuple[int | None, int | None]:
     """The columns that name the case and the landmark, if any do."""
     case, name = table.column(*_CASE_COLUMNS), table.column(*_NAME_COLUMNS)
     if len(triples) > 1:
@@ -158,42 +150,46 @@ def _case_and_name(table: Table, triples: list[_Triple]) -> tuple[int | None, in
         runs = [(key, len(list(run))) for key, run in groupby(row[column] for _, row in table.rows)]
         # A point's id differs from row to row, while a case's stands over all of its rows.
         case = column if len(dict(runs)) == len(runs) > 1 and all(length > 1 for _, length in runs) else None
-    if name is None:
-        name = _text_column(table, {case, table.column("status"), *map(table.column, _REPEATS), *triples[0].columns})
-    return case, name
+    return case, _names_column(table, case, others) if name is None else name
 
 
-def _refuse_repeats(table: Table, cases: Iterable[list[_Point]], triples: list[_Triple]) -> None:
+def _names_column(table: Table, case: int | None, others: list[int]) -> int | None:
+    """Under an unusual title: a first column of text, or words that tell each case's points apart, or else 'id'."""
+    free = [column for column in others if column not in (case, *map(table.column, _REPEATS))]
+    for column in free:
+        cells = [("" if case is None else row[case], row[column]) for _, row in table.rows]
+        are_names = all(cell[:1].isalpha() for _, cell in cells) and len(cells) == len(set(cells)) > len(dict(cells))
+        if are_names or (column == 0 and any(cell and not is_number(cell) for _, cell in cells)):
+            return column
+    return table.column("id") if table.column("id") in free else None
+
+
+def _refuse_repeats(table: Table, points: list[_Point], others: list[int]) -> None:
     """A name that comes again within a case is another rater's point or another case's, and no new landmark.
 
-    Points that all have one name, or none, are only repeats if another column says so.
+    Points that all have one name, or none, are repeats if a column is the rater's or divides them into equal sets.
     """
-    others = set(range(len(table.header))).difference(*(triple.columns for triple in triples))
-    raters = set(map(table.column, _REPEATS))
-    for other, point, named in (repeat for points in cases for repeat in _repeats(points)):
-        differing = sorted(column for column in others if point.row[column] != other.row[column])
+    mend = "keep one row for each landmark of a case, name each, and title the column of cases 'case'"
+    first: dict[tuple[str, str], _Point] = {}
+    named, raters = len({point.label for point in points}) > 1, set(map(table.column, _REPEATS))
+    for point in points:
+        other = first.setdefault((point.curve[0], point.label), point)
+        differing = [column for column in others if point.row[column] != other.row[column]]
         in_words = not all(is_number(point.row[column]) for column in differing)
-        if (point.label and (named or in_words)) or raters.intersection(differing):
+        if other is not point and ((point.label and (named or in_words)) or raters.intersection(differing)):
             what = f"the landmark {point.label!r} is" if point.label else "the landmarks are"
             apart = f", which differ under {listed(table.header[n] for n in differing)}" if differing else ""
-            raise AnatomarkError(
-                f"{what} repeated in lines {other.line} and {point.line}{apart}",
-                "keep one row for each landmark of a case, and title the column of cases 'case'",
-            )
-
-
-def _repeats(points: list[_Point]) -> Iterator[tuple[_Point, _Point, bool]]:
-    """Each point after the first with its label, and whether the case has other labels too."""
-    first: dict[tuple[str, str], _Point] = {}
-    named = len({point.label for point in points}) > 1
-    for point in points:
-        if (other := first.setdefault((point.curve[0], point.label), point)) is not point:
-            yield other, point, named
+            raise AnatomarkError(f"{what} repeated in lines {other.line} and {point.line}{apart}", mend)
+    for column in others if len(first) == 1 else ():
+        sizes = list(Counter(point.row[column] for point in points).values())
+        if len(sizes) > 1 and min(sizes) == max(sizes) > 1:
+            raise AnatomarkError(f"its points seem repeated, in equal sets under {table.header[column]!r}", mend)
 
 
 def _triples(header: list[str]) -> list[_Triple]:
     """Sets of three titles that differ only in the axis, such as x, y, z or tip_x, tip_y, tip_z or X1, Y1, Z1."""
     groups: dict[tuple[str, str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    header = [re.sub(r"(?<=[a-z]{2})(?=[XYZ]\b)", "_", title) for title in header]  # PosX
     for column, title in enumerate(header):
         if len(title) > 200:
             continue
@@ -249,13 +245,6 @@ def _only(values: set[str | None], what: str) -> str | None:
     if len(stated) > 1:
         raise AnatomarkError(f"it states several {what} ({', '.join(stated)})", "use one throughout")
     return stated[0] if stated else None
-
-
-def _text_column(table: Table, taken: set[int | None]) -> int | None:
-    """The names under a title that is not a usual one: a first column of text, or else the column 'id'."""
-    if 0 not in taken and any(row[0] and not is_number(row[0]) for _, row in table.rows):
-        return 0
-    return None if table.column("id") in taken else table.column("id")
 
 
 def _statuses(table: Table) -> Iterator[Status | None]:

@@ -6,7 +6,8 @@ from anatomark.io.problems import listed
 from anatomark.io.tables import Row, Table, are_row_names, counts_from, delimiters, is_number, is_numeric, split_rows
 from anatomark.runtime.errors import AnatomarkError
 
-_MADE_UP = re.compile(r"(?:v|x|c|var|col|column|dim|coord)?[ ._]?(\d)", re.IGNORECASE)
+_MADE_UP = re.compile(r"(?!axis)\D*(\d)\W*", re.IGNORECASE)  # but napari's axes run z, y, x
+_OVER_NAMES = re.compile(r"|name|landmark|label|id|index|unnamed\W+0", re.IGNORECASE)
 _MEND = "title the columns like landmark, x_lps_mm, y_lps_mm, z_lps_mm"
 
 
@@ -23,15 +24,15 @@ def parse_untitled(text: str) -> Table:
     above = [row for row in rows if row[0] < body[0][0] or row[1][0].startswith("#")]
     if _is_numbering(body):
         body = body[1:]
-    elif start and not rows[start - 1][1][0].startswith("#"):
-        _refuse_titles(rows[start - 1])
+    elif start:
+        _refuse_titles(rows[start - 1], delimiter)
     width = max(index for _, cells in body for index, cell in enumerate(cells, 1) if cell)
     for line, cells in body:
         if len(cells) < width:
             cause = f"line {line} has {len(cells)} cells where others have {width}"
             raise AnatomarkError(cause, "remove notes, and quote names that hold the separator")
     columns = [[cells[index] for _, cells in body] for index in range(width)]
-    if width > 3 and counts_from(columns[0]) is not None:
+    while len(columns) > 3 and counts_from(columns[0]) is not None:
         del columns[0]
     if len(columns) == 4 and are_row_names(columns[0]):
         header = ["landmark", "x", "y", "z"]
@@ -58,23 +59,21 @@ def _is_point(cells: list[str]) -> bool:
 def _is_numbering(body: list[Row]) -> bool:
     """Whether the first row only numbers the columns, as pandas does. It could be a point, if others look like it."""
     line, cells = body[0]
-    titles = [cell for cell in cells if cell]
+    titles, headed = [cell for cell in cells if not _OVER_NAMES.fullmatch(cell)], _OVER_NAMES.fullmatch(cells[0])
     if len(titles) < 3 or len(body) < 2 or (first := counts_from(titles)) is None:
         return False
-    unlike = not cells[0] or all(re.search(r"\d[.,]\d|[a-z]", " ".join(own)) for _, own in body[1:] if any(own[1:]))
-    if unlike and (first == 0 or not cells[0]):
-        return True
-    if unlike or first == 0:
+    unlike = all(re.search(r"\d[.,]\d|[a-z]", " ".join(own)) for _, own in body[1:] if any(own[1:]))
+    if not headed and unlike != (first == 0):
         raise AnatomarkError(f"line {line} ({', '.join(titles)}) may be a point or the columns' numbers", _MEND)
-    return False
+    return bool(headed or unlike)
 
 
-def _refuse_titles(row: Row) -> None:
-    """Titles such as ML, AP, DV or axis-0 may well mean another order than x, y, z."""
-    line, titles = row[0], [cell for cell in row[1] if cell]
+def _refuse_titles(row: Row, delimiter: str) -> None:
+    """Titles such as ML, AP, DV or axis-0 may well mean another order than x, y, z. NumPy writes them as a comment."""
+    (line, cells), titles = row, [title for cell in row[1] if (title := cell.lstrip("# "))]
     numbers = [int(found[1]) for title in titles if (found := _MADE_UP.fullmatch(title))]
-    if len(titles) < 3 or (len(numbers) >= 3 and numbers == sorted(numbers)):
-        return
-    if not {"x", "y", "z"}.isdisjoint(re.findall(r"[^\W_]+", " ".join(titles).casefold())):
-        raise AnatomarkError(f"it has no three columns titled x, y and z: line {line} has {listed(titles)}", _MEND)
-    raise AnatomarkError(f"line {line} has the titles {listed(titles)}, which do not say where x, y and z are", _MEND)
+    is_note = cells[0].startswith("#") and " " in delimiter.join(titles)
+    if not (is_note or len(titles) + (not cells[0]) < 3 or (len(numbers) >= 3 and numbers == sorted(set(numbers)))):
+        is_flat = {"x", "y"} <= set(re.findall(r"[^\W_]+", " ".join(titles).casefold()))
+        lack = "so no three columns x, y and z" if is_flat else "which do not say where x, y and z are"
+        raise AnatomarkError(f"line {line} has the titles {listed(titles)}, {lack}", _MEND)
