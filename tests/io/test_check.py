@@ -210,13 +210,14 @@ def test_a_placeholder_that_is_marked_as_placed(root):
     assert_landmarks_give(root, "error", "'nape' as placed, but at the placeholder -1, -1, -1", positions=positions)
 
 
-def test_voxel_axes_in_another_order_in_every_case(tmp_path):
+@pytest.mark.parametrize(("axes", "order"), [([2, 1, 0], "k, j, i"), ([1, 2, 0], "j, k, i")])
+def test_voxel_axes_in_another_order_in_every_case(tmp_path, axes, order):
     cube = Grid.from_axes((32, 32, 32), 2 * np.eye(3), np.zeros(3))
     for seed in range(3):
         image, _, landmarks = phantom(seed, cube)
         write_case(tmp_path, f"case{seed}", image)
-        write_table(tmp_path / f"landmarks/case{seed}.csv", "ijk", cube.to_index(landmarks.positions)[:, ::-1])
-    assert_finds(tmp_path, *(("warning", f"landmarks/case{seed}.csv", "order k, j, i") for seed in range(3)))
+        write_table(tmp_path / f"landmarks/case{seed}.csv", "ijk", cube.to_index(landmarks.positions)[:, axes])
+    assert_finds(tmp_path, *(("warning", f"landmarks/case{seed}.csv", f"order {order}") for seed in range(3)))
 
 
 def test_an_option_that_no_file_takes_is_mentioned(clean):
@@ -241,6 +242,11 @@ def test_a_stray_landmark_is_a_warning(root):
 def test_labels_unlike_the_other_cases(root, labels, severity, words):
     write_volume(Volume(labels.astype(np.uint8), CENTRED), root / "labels/case0.nii.gz")
     assert_finds(root, (severity, "labels/case0.nii.gz", words))
+
+
+def test_a_background_that_is_not_zero(root):
+    write_volume(Volume(np.array([1, 0, 2], np.uint8)[LABELS.array], CENTRED), root / "labels/case0.nii.gz")
+    assert "case0.nii.gz: its label 1 fills every corner" in "\n".join(map(str, check_dataset(root)))
 
 
 def test_real_labels_that_are_all_transposed(shared, tmp_path):

@@ -271,6 +271,11 @@ def test_nothing_is_passed_over_without_a_word(root):
         ("warning", "labels"),
     ]
     assert "holds 'case7.am'," in problems[0].message
+    (root / "labels/case7").rename(root / "labels/case0")
+    (root / "labels/case0.nii.gz").unlink()
+    write_volume(Volume(LABELS.array == 1, LABELS.grid), root / "labels/case0/left lobe.nii")
+    (root / "labels/case0/right lobe.gipl").touch()
+    assert "holds 'case0/right lobe.gipl'," in str(check_dataset(root))
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,21 @@ def test_several_series_need_a_choice(tmp_path):
         assert_same_voxels(read_volume(tmp_path, series=choice), ARRAY + 1, GRID)
 
 
+def test_a_series_in_a_folder_below_can_be_chosen(tmp_path):
+    write_series(tmp_path, ARRAY, GRID)
+    write_series(tmp_path / "late", ARRAY + 1, GRID, SeriesInstanceUID="2.25.9", SeriesNumber=10)
+    assert_same_voxels(read_volume(tmp_path), ARRAY, GRID)
+    assert_same_voxels(read_volume(tmp_path, series=10), ARRAY + 1, GRID)
+
+
+@pytest.mark.parametrize(("suffix", "start"), [(".img", 0), ("", 132)])
+def test_slices_are_known_by_their_first_bytes(tmp_path, suffix, start):
+    for path in write_series(tmp_path, ARRAY, GRID):
+        path.rename(path := path.with_suffix(suffix))
+        path.write_bytes(path.read_bytes()[start:])
+    assert_same_voxels(read_volume(tmp_path), ARRAY, GRID)
+
+
 def test_phases_of_one_series_need_a_choice(tmp_path):
     write_series(tmp_path, ARRAY, GRID, AcquisitionNumber=1)
     write_series(tmp_path, ARRAY + 1, GRID, prefix="b", AcquisitionNumber=2)

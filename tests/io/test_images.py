@@ -193,6 +193,16 @@ def test_finding_scans(tmp_path):
     assert images.find_scans(tmp_path / "d.1") == [tmp_path / "d.1"]
 
 
+@pytest.mark.parametrize("name", ["dicom/more/b.nii.gz", "sub-1/anat/sub-1_T2w.mgz", "a.mrk.json"])
+def test_what_is_passed_over_is_named_at_any_depth(tmp_path, name):
+    volume = random_volume(2)
+    write_series(tmp_path / "dicom", volume.array, volume.grid)
+    for file in ("a.nii", "sub-1/anat/sub-1_T1w.nii", "sub-1/anat/sub-1_T1w.json", "dicom/viewer.exe", name):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).touch()
+    assert f"it holds {name!r}, which" in str(images.passed_over(tmp_path, images.find_scans(tmp_path)))
+
+
 def test_multi_frame_files_are_scans_of_their_own(tmp_path):
     for number in (1, 2):
         tags = {"NumberOfFrames": 2, "SeriesInstanceUID": f"2.25.{number}"}

@@ -140,6 +140,20 @@ def test_damage_is_read_or_refused_in_one_line(tmp_path):
     assert refused > 20
 
 
+def test_a_file_that_is_cut_short_loses_no_contours_in_silence(tmp_path):
+    path = structure_set(tmp_path / "a.dcm", {"cube": squares(9, 5.5, range(3))})
+    path.write_bytes((whole := path.read_bytes())[: whole.rindex(b"\xfe\xff\0\xe0")])  # before the last contour
+    assert "cut short" in refusal(lambda path: read_labels(path, GRID), path)
+
+
+@pytest.mark.filterwarnings("ignore:The value length")
+def test_contours_that_a_planning_system_interpolated_count(tmp_path):
+    dataset = pydicom.dcmread(path := structure_set(tmp_path / "a.dcm", {"cube": squares(9, 5.5, range(3))}))
+    dataset.ROIContourSequence[0].ContourSequence[1].ContourGeometricType = "INTERPOLATED_PLANAR"
+    dataset.save_as(path)
+    assert read_labels(path, GRID).array.sum() == 3 * 11 * 11
+
+
 def test_real_contours_match_another_programs_masks(shared, tmp_path):
     with tarfile.open(shared / "data/single/rtstruct.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -209,6 +223,29 @@ def test_a_batch_takes_each_study_of_a_shared_folder(tmp_path, layout, names):
     with pytest.raises(AnatomarkError, match=broken.name):
         first.read()
     assert len(find_sources([tmp_path], series="2.25.23")[0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("scans", "contours"), [("CT/{}", "RT"), ("ct{}", "rs{}"), ("all/{}/ct", "all/{}/rs"), ("{}/ct", "{}"), (".", ".")]
+)
+def test_contours_find_their_scan_wherever_it_lies(tmp_path, scans, contours):
+    for n in (1, 2):
+        export_patient(tmp_path / scans.format(n), n)
+        (home := tmp_path / contours.format(n)).mkdir(exist_ok=True)
+        (tmp_path / scans.format(n) / f"RS{n}.dcm").rename(home / f"RS{n}.dcm")
+        for path in (tmp_path / str(n)).glob("ct/CT?2*"):  # another series, above the one that is meant
+            path.rename(home / path.name)
+    assert [case.read_image().source.uid for case in open_dataset(tmp_path).cases] == ["2.25.13", "2.25.23"]
+
+
+def test_scans_and_contours_without_their_fellows_are_named(tmp_path):
+    for n in (1, 2, 3):
+        export_patient(tmp_path, n)
+    for path in (tmp_path / "RS2.dcm", *tmp_path.glob("CT3*")):
+        path.unlink()
+    error, *warnings = check_dataset(tmp_path)
+    assert (error.severity, error.file.name) == ("error", "RS3.dcm") and "is not in the data set" in error.message
+    assert {warning.severity for warning in warnings} == {"warning"} and "series of 'CT2" in str(warnings)
 
 
 def test_contours_of_another_scan_or_of_two_sets_are_refused(tmp_path):

@@ -34,6 +34,15 @@ def test_a_folder_needs_its_spacing(tmp_path):
     assert "m7_rec8.tif to m7_rec10.tif" in refusal(lambda path: read_grid(path, spacing=1), folder)
 
 
+def test_the_slices_number_may_stand_anywhere_in_their_names(tmp_path):
+    for number, plane in enumerate(PLANES):
+        tifffile.imwrite(tmp_path / f"m7_z{number}_ch00.tif", plane)
+    np.testing.assert_array_equal(read_volume(tmp_path, spacing=1).array, PLANES.T)
+    for number, plane in enumerate(PLANES):
+        tifffile.imwrite(tmp_path / f"m7_z{number}_ch01.tif", plane)
+    assert "more than one run" in refusal(read_volume, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -1,7 +1,9 @@
 """Further formats, and headers whose geometry is absent, in another unit, or ignored by ITK."""
 
+import shutil
 from pathlib import Path
 
+import h5py
 import nibabel
 import numpy as np
 import pytest
@@ -61,6 +63,28 @@ def test_analyze_lies_where_itk_puts_it(tmp_path, orient):
     np.testing.assert_array_equal(scan.array, sitk.GetArrayFromImage(sitk.ReadImage(path)).T)
     write_labels(LabelMap(scan.array > 9, scan.grid), tmp_path / "labels.nii.gz", like=scan)
     assert_overlay(path, tmp_path / "labels.nii.gz")
+
+
+def test_analyze_states_its_unit_and_must_state_its_spacing(tmp_path):
+    image = nibabel.AnalyzeImage(ARRAY, np.diag([-10.0, 20, 30, 1]))
+    image.header["vox_units"] = b"um."
+    nibabel.save(image, path := tmp_path / "a.hdr")
+    scan = images.read_volume(path)
+    np.testing.assert_allclose(scan.grid.spacing, [0.01, 0.02, 0.03])
+    write_labels(LabelMap(scan.array > 9, scan.grid), tmp_path / "labels.nii.gz", like=scan)
+    assert_overlay(path, tmp_path / "labels.nii.gz")
+    image.header["pixdim"][3] = 0
+    path.write_bytes(image.header.binaryblock)
+    assert "geometry is missing" in refusal(images.read_volume, path)
+
+
+def test_minc_states_its_unit(tmp_path):
+    path = Path(shutil.copy(Path(nibabel.__file__).parent / "tests/data/small.mnc", tmp_path))
+    in_mm = images.read_grid(path)
+    with h5py.File(path, "r+") as file:
+        for axis in file["minc-2.0/dimensions"].values():
+            axis.attrs["units"] = np.bytes_("um")
+    np.testing.assert_allclose(images.read_grid(path).corners, in_mm.corners / 1000)
 
 
 @pytest.mark.parametrize("name", ["minc1_1_scale.mnc", "small.mnc"])

@@ -44,15 +44,7 @@ def check_dataset(
 
     Each scan is read once, and at most `jobs` are in memory at a time.
     """
-    found = survey(
-        Path(path),
-        channel=channel,
-        frame=frame,
-        unit=unit,
-        series=series,
-        spacing=spacing,
-        images_required=images_required,
-    )
+    found = survey(Path(path), channel, frame, unit, images_required, series, spacing)
     problems, cases = found.problems, found.dataset.cases
     summaries = Workers(jobs).map(lambda case: summarise(case, found.points.get(case.name)), cases)
     problems.extend(problem for summary in summaries for problem in summary.problems)
@@ -88,6 +80,7 @@ def check_held(dataset: Dataset) -> list[Problem]:
         if labels := case.read_labels():
             summaries.append(summary := Summary(replace(case, labels_path=Path(case.name))))
             measure_labels(summary, labels, case.read_image())
+            problems += summary.problems
     _check_labels(summaries, dataset.structures, False, problems)
     if error := next((problem for problem in problems if problem.severity == "error"), None):
         raise error.as_error()

@@ -11,7 +11,7 @@ OTHER_FRAME = "other frame"
 VOXELS = "voxel indices"
 OTHER_UNIT = "another unit"
 
-_ORDERS = {"k, j, i": [2, 1, 0], "j, i, k": [1, 0, 2]}  # as NumPy and napari count, and as MATLAB does
+_ORDERS = ("kji", "jik", "ikj", "jki", "kij")  # first as NumPy and napari count, and as MATLAB does
 _FACTORS = (1000, 10, 0.1, 0.001)
 _LEAST_SPREAD = 0.02  # of the scan's diagonal: any points fit a scan if they are shrunk enough
 
@@ -29,8 +29,9 @@ def readings(landmarks: Landmarks, points: PointList, grid: Grid) -> dict[str, n
         return {}
     if points.frame == "voxel":
         others = {"LPS mm": points.numbers, "RAS mm": points.numbers * RAS_SIGNS}
-        for order, axes in _ORDERS.items():
-            others[f"{VOXELS} in the order {order}"] = grid.to_world(points.numbers[:, axes])
+        for order in _ORDERS:
+            numbers = points.numbers[:, [order.index(axis) for axis in "ijk"]]
+            others[f"{VOXELS} in the order {', '.join(order)}"] = grid.to_world(numbers)
     else:
         others = {OTHER_FRAME: positions * RAS_SIGNS, VOXELS: grid.to_world(points.numbers)}
         spread, diagonal = (np.linalg.norm(np.ptp(part, axis=0)) for part in (positions[present], grid.corners))

@@ -179,6 +179,10 @@ def measure_labels(summary: Summary, label_map: LabelMap, image: Volume | None) 
     summary.traits = {value: _traits(masks[value], image) for value in summary.centres}
     summary.middle = label_map.grid.corners.mean(axis=0)
     summary.strangers |= masks.keys() - case.structures.keys()
+    corners = label_map.array[np.ix_(*[[0, -1]] * 3)]
+    if image and case.labels_path and len(np.unique(corners)) == 1 and (value := corners.item(0)) in summary.centres:
+        message = f"its label {value} fills every corner of the scan, as in a mask that is inverted or counts from 1"
+        summary.problems.warn(case.labels_path, message, "give the background the value 0")
     summary.edges = fit_to_edges(image, label_map) if image else None
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from anatomark.geometry import Curve, Grid, LabelMap, Landmarks, Mesh, Volume
 from anatomark.geometry.intensity import Modality
-from anatomark.io import labels, seg_nrrd
-from anatomark.io.blame import reading
+from anatomark.io import images, labels
 from anatomark.io.channels import ScanFiles
 from anatomark.io.label_scheme import LabelScheme
 from anatomark.io.masks import with_hidden_parts
@@ -66,10 +65,8 @@ class Case:
         if grid is None and self.scan and labels.needs_scan(self.labels_path):
             grid = self.read_grid()
         found = self._read_labels(self.labels_path, grid)
-        if self.layers_path and self.drawn is None:
-            with reading(self.layers_path):
-                if seg_nrrd.has_layers(self.layers_path):
-                    return with_hidden_parts(found, self._read_labels(self.layers_path, found.grid))
+        if self.layers_path and self.drawn is None and images.count_channels(self.layers_path) > 1:
+            return with_hidden_parts(found, self._read_labels(self.layers_path, found.grid))
         return found
 
     def read_meshes(self) -> dict[str, Mesh]:

@@ -10,7 +10,6 @@ from typing import Any
 from anatomark.geometry import Grid, Volume
 from anatomark.geometry.volume import channels_of
 from anatomark.io import folders, images
-from anatomark.io.blame import reading
 from anatomark.io.description import read_description
 from anatomark.io.problems import listed
 from anatomark.io.tables import column_key, is_blank, plain_whole
@@ -36,8 +35,6 @@ class ScanFiles:
         return self.paths[0]
 
     def read(self) -> Volume:
-        if self.members:
-            return self._of_members("read_volume")
         if len(self.frames) > 1 and (count := images.count_channels(self.path)) != len(self.frames):
             raise AnatomarkError(
                 f"it holds {count} of the {len(self.frames)} channels",
@@ -45,7 +42,7 @@ class ScanFiles:
                 file=self.path,
             )
         volumes = [
-            images.read_volume(path, series=self.series, channel=frame, spacing=self.spacing)
+            images.read_volume(path, series=self.series, channel=frame, spacing=self.spacing, among=self.members)
             for path in self.paths
             for frame in self.frames or [None]
         ]
@@ -53,22 +50,14 @@ class ScanFiles:
 
     def read_grid(self) -> Grid:
         """From headers alone."""
-        if self.members:
-            return self._of_members("read_grid")
         frame = next(iter(self.frames), None)
-        return images.read_grid(self.path, series=self.series, channel=frame, spacing=self.spacing)
+        return images.read_grid(self.path, series=self.series, channel=frame, spacing=self.spacing, among=self.members)
 
     def choosing(self, series: str | int | None, spacing: images.Spacing, row: Mapping[str, str]) -> "ScanFiles":
         """With the choices of the case's `row` of cases.csv, or else those given."""
         cells = {column_key(title): cell for title, cell in row.items() if not is_blank(cell)}
         series = plain_whole(cells["series"]) if "series" in cells else series
         return replace(self, series=None if series is None else str(series), spacing=cells.get("spacing", spacing))
-
-    def _of_members(self, reader: str) -> Any:
-        from anatomark.io.dicom import series
-
-        with reading(self.path):
-            return getattr(series, reader)(self.path, self.series, self.members)
 
 
 def as_scan(

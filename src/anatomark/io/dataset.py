@@ -67,22 +67,13 @@ def open_dataset(
     `path` may then be a plain folder of meshes or landmark files, or one file of a whole cohort's landmarks.
     `series` and `spacing` are those of `read_volume`, for the cases that have none under that title in cases.csv.
     """
-    found = survey(
-        Path(path),
-        channel=channel,
-        frame=frame,
-        unit=unit,
-        series=series,
-        spacing=spacing,
-        images_required=images_required,
-    )
+    found = survey(Path(path), channel, frame, unit, images_required, series, spacing)
     raise_first_error(found.problems)
     return found.dataset
 
 
 def survey(
     root: Path,
-    *,
     channel: int | str | None,
     frame: str | None,
     unit: str | None,
@@ -111,7 +102,7 @@ def survey(
     labels = listing.labels if listing else _labels(root, problems)
     # A prediction's meshes go stale once its labels are corrected, so only the labels are training data.
     mesh_folder = None if predicted and images_required and labels else layouts.part(root, "meshes")
-    meshes = dict(_entries(mesh_folder, lambda path: path.is_dir() and bool(_mesh_files(path))))
+    meshes = dict(_entries(mesh_folder, lambda path: path.is_dir() and _mesh_files(path)))
     scan_paths = images.find_scans(image_folder) if image_folder else []
     scan_names = set(listing.scans if listing else map(images.case_name, scan_paths))
     known = len(problems)
@@ -206,13 +197,13 @@ def _image_folder(root: Path, predicted: bool) -> Path | None:
 
 def _labels(root: Path, problems: Problems) -> dict[str, Path]:
     folder = layouts.part(root, "labels", "labelsTr")
-    found = _entries(folder, _holds_labels)
+    found = _entries(folder, _label_files)
     if folder:
-        layouts.warn_of_others(folder, [path for _, path in found], problems)
+        layouts.warn_of_others(folder, [file for _, path in found for file in _label_files(path)], problems)
     return layouts.by_case(found, problems)
 
 
-def _entries(folder: Path | None, wanted: Callable[[Path], bool]) -> list[tuple[str, Path]]:
+def _entries(folder: Path | None, wanted: Callable[[Path], object]) -> list[tuple[str, Path]]:
     paths = visible(folder) if folder and folder.is_dir() else []
     return [(images.case_name(path), path) for path in paths if wanted(path)]
 
@@ -222,8 +213,8 @@ def _layers(root: Path, labels: Path | None) -> Path | None:
     return export if export and export.is_file() else None
 
 
-def _holds_labels(path: Path) -> bool:
-    return any(map(images.is_volume, visible(path))) if path.is_dir() else images.is_volume(path)
+def _label_files(path: Path) -> list[Path]:
+    return list(filter(images.is_volume, visible(path) if path.is_dir() else [path]))
 
 
 def _mesh_files(folder: Path) -> list[Path]:

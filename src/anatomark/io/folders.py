@@ -6,8 +6,8 @@ from pathlib import Path
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 TIFF_SUFFIXES = (".ome.tiff", ".ome.tif", ".tiff", ".tif")
-# The usual first tags where there is no preamble.
-_BARE_DICOM_STARTS = (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0")
+# Without a preamble, the first tag is one of the file's own or an early one of group 8.
+_BARE_DICOM = re.compile(rb"\x02\0[\0-\x02]\0|\x08\0[\0-\x18]\0")
 
 
 def visible(folder: Path) -> list[Path]:
@@ -43,15 +43,14 @@ def tiff_files(folder: Path) -> list[Path]:
 
 def is_dicom(path: Path) -> bool:
     """Whether `path` is a DICOM file other than the index of a disc."""
-    if path.name.upper() == "DICOMDIR" or not path.is_file():
+    if path.name.upper() == "DICOMDIR" or ending(path, TIFF_SUFFIXES) or not path.is_file():
         return False
     if ending(path, DICOM_SUFFIXES):
         return True
-    if ending(path, (".raw", ".zraw", ".img", *TIFF_SUFFIXES)):  # bare voxels can look like anything
-        return False
     with path.open("rb") as file:
         start = file.read(132)
-    return start[128:] == b"DICM" or start[:4] in _BARE_DICOM_STARTS
+    # Bare voxels can start like anything.
+    return start[128:] == b"DICM" or bool(_BARE_DICOM.match(start) and not ending(path, (".raw", ".zraw", ".img")))
 
 
 def dicom_files(folder: Path, *, nested: bool) -> Iterator[Path]:

@@ -20,6 +20,9 @@ from anatomark.io.problems import listed
 from anatomark.io.stack_spacing import Spacing as Spacing
 from anatomark.runtime.errors import AnatomarkError
 
+Choice = str | int | None
+Files = Sequence[Path]
+
 # Each format's module is imported on first use, since the library behind it is slow to load.
 _FORMATS = {
     **dict.fromkeys((".nii.gz", ".nii", ".hdr"), "nifti"),
@@ -39,29 +42,28 @@ _NOTE_SUFFIXES = (".txt", ".md", ".json", ".csv", ".tsv", ".log", ".html", ".pdf
 
 
 def read_volume(
-    path: str | Path, *, series: str | int | None = None, channel: int | None = None, spacing: Spacing = None
+    path: str | Path, *, series: Choice = None, channel: int | None = None, spacing: Spacing = None, among: Files = ()
 ) -> Volume:
     """The scan in a file, or in a folder of DICOM or TIFF slices, placed in LPS mm.
 
     `series` chooses among several DICOM series, by number, UID or part of the description, and `channel` among the
     frames of a 4D file, from 0. `spacing` is one or three lengths in mm, for a TIFF stack that states none.
+    `among` restricts a DICOM folder to those files.
     """
     with reading(path := _header_file(Path(path))):
         if is_surface(path):
             return Surface.of(read_surface(path))
-        module, choice = _reader(path, series, channel, spacing)
-        return module.read_volume(path, choice)
+        return _read("read_volume", path, series, channel, spacing, among)
 
 
 def read_grid(
-    path: str | Path, *, series: str | int | None = None, channel: int | None = None, spacing: Spacing = None
+    path: str | Path, *, series: Choice = None, channel: int | None = None, spacing: Spacing = None, among: Files = ()
 ) -> Grid:
     """The grid of `read_volume(path)`, from headers alone."""
     with reading(path := _header_file(Path(path))):
         if is_surface(path):  # no header tells it
             return read_volume(path).grid
-        module, choice = _reader(path, series, channel, spacing)
-        return module.read_grid(path, choice)
+        return _read("read_grid", path, series, channel, spacing, among)
 
 
 def read_label_volume(path: Path, scan: Grid | None) -> Volume:
@@ -208,24 +210,22 @@ def find_scans(path: str | Path) -> list[Path]:
 
 def passed_over(folder: Path, used: Collection[Path]) -> AnatomarkError | None:
     """A warning of what `folder` holds beside the volumes `used` and their companions, if it might be meant as one."""
-    if not folder.is_dir() or folder in used:
-        return None
-    taken = {*used, *(parent for path in used for parent in path.parents)}
-    names = {case_name(path) for path in used}
+    taken, names = {*used, *(parent for path in used for parent in path.parents)}, set(map(case_name, used))
     notes = _NOTE_SUFFIXES + (_TEXTURE_SUFFIXES if any(map(is_surface, used)) else ())
 
     def is_companion(path: Path) -> bool:
         suffix = ending(path, _DATA_SUFFIXES + _SEGMENTATION_SUFFIXES)
-        is_note = bool(ending(path, notes)) or path.name.upper() in ("README", "LICENSE", "CHANGES")
+        is_note = ending(path, (".mrk.json", *notes)) in notes or path.name.upper() in ("README", "LICENSE", "CHANGES")
         return is_note or (suffix is not None and path.name[: -len(suffix)] in names)
 
-    others = [path.name for path in visible(folder) if path not in taken and not is_companion(path)]
-    mend = "give each on its own to learn why"
-    return (
-        AnatomarkError(f"it holds {listed(others, 20)}, passed over as no volume", mend, file=folder)
-        if others
-        else None
-    )
+    # A scan's own folder may hold a viewer and much else, so there only further volumes count.
+    volumes = [suffix for suffix, name in _FORMATS.items() if name in _WITH_FRAMES]
+    found = {path for scan in used for path in scan.rglob("[!.]*") if ending(path, volumes)}
+    for parent in {folder, *taken} - {*used, *folder.parents}:
+        found.update(visible(parent) if parent.is_dir() else ())
+    others = [path.relative_to(folder).as_posix() for path in sorted(found - taken) if not is_companion(path)]
+    cause = f"it holds {listed(others, 20)}, which will be passed over"
+    return AnatomarkError(cause, "give each on its own to learn why", file=folder) if others else None
 
 
 def is_dicom_scan(path: Path) -> bool:
@@ -262,10 +262,11 @@ def _is_scan_of_its_own(entry: Path) -> bool:
         return True
 
 
-def _reader(path: Path, series: str | int | None, channel: int | None, spacing: Spacing) -> tuple[Any, Any]:
-    """The module that reads `path`, and whichever of the choices its format offers."""
-    name = format_of(path)
-    return _module(name), {_DICOM: series, "tiff": spacing}.get(name, channel)
+def _read(function: str, path: Path, series: Choice, channel: int | None, spacing: Spacing, among: Files) -> Any:
+    """With the module of `path`, and whichever of the choices its format offers."""
+    choices: dict[str, tuple[Any, ...]] = {_DICOM: (series, among), "tiff": (spacing,)}
+    name = _DICOM if among else format_of(path)
+    return getattr(_module(name), function)(path, *choices.get(name, (channel,)))
 
 
 def _module(name: str) -> Any:

@@ -32,7 +32,7 @@ def find_listing(
     folder = layouts.part(root, "images", "imagesTr") or root
     if scans := bids.find_scans(folder):
         return _from_bids(folder, bids.of_kind(scans, series), description, channel, problems)
-    if any(dicom_files(folder, nested=False)) or (folder / "DICOMDIR").exists():
+    if any(dicom_files(folder, nested=True)):
         from anatomark.io import pacs
 
         if labels := pacs.cases_in(folder, problems):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -23,13 +24,34 @@ from anatomark.runtime.errors import AnatomarkError
 
 
 def cases_in(folder: Path, problems: Problems) -> dict[str, Path]:
-    """Where all patients' files share one `folder`, each segmentation or structure set is a case."""
-    paths = [annotation.path for annotation in _annotations(folder, problems)]
-    uses = Counter(map(images.case_name, paths))
-    return {
-        name if uses[name] == 1 else "_".join((*path.parent.relative_to(folder).parts, name)): path
-        for name, path in zip(map(images.case_name, paths), paths, strict=True)
-    }
+    """Each segmentation or structure set as a case; none if each is with its scan in its patient's own subfolder."""
+    found, homes = _annotations(folder, unread := Problems()), dict[Path, set[str]]()
+    for own in found:
+        homes.setdefault(folder / own.path.relative_to(folder).parts[0], set()).update({own.patient} - {""})
+    is_shared = any(len(patients) > 1 for patients in homes.values()) or any(dicom_files(folder, nested=False))
+    is_apart = bool(homes) and not any(map(_readable_series, homes)) and _readable_series(folder)
+    if not (found and (is_shared or is_apart or (folder / "DICOMDIR").exists())):
+        return {}
+    problems += unread
+    everything = _readable_series(folder)
+    if bare := [series.frames[0].path.name for series in everything if not any(_shares(own, series) for own in found)]:
+        problems.warn(folder, f"nothing is drawn on the series of {listed(bare)}", "add its contours to learn from it")
+    placed = [own for own in found if own.frames_of_reference and len(everything) > 1]
+    lost = [own.path for own in placed if not any(_shares(own, series) for series in everything)]
+    for path in lost:
+        problems.error(path, "the series that it was drawn on is not in the data set", "add that, or move it away")
+    uses = Counter((names := {own.path: images.case_name(own.path) for own in found if own.path not in lost}).values())
+    return {"_".join((*path.parent.relative_to(folder).parts * (uses[n] > 1), n)): path for path, n in names.items()}
+
+
+def _readable_series(folder: Path) -> list[Series]:
+    with suppress(AnatomarkError), reading(folder):  # it is reported with each case
+        return find_series(folder)
+    return []
+
+
+def _shares(annotation: Annotation, series: Series) -> bool:
+    return series.uid in annotation.series or series.frame_of_reference in annotation.frames_of_reference
 
 
 def pair(scans: dict[str, ScanFiles], labels: dict[str, Path], problems: Problems) -> dict[str, str]:
@@ -67,11 +89,8 @@ def take_points(labels: dict[str, Path], wanted: tuple[str, ...] | None, problem
                 if found[case][1] and not rtstruct.has_structures(path):
                     del labels[case]
     uses = Counter(name_key(name) for _, points in found.values() for name in points)
-    keys = (
-        {key for key, count in uses.items() if 2 * count >= len(found)}
-        if wanted is None
-        else set(map(name_key, wanted))
-    )
+    usual = [key for key, count in uses.items() if 2 * count >= len(found)]
+    keys = set(map(name_key, usual if wanted is None else wanted))
     rare = [(path, name) for path, points in found.values() for name in points if name_key(name) not in keys]
     if rare and wanted is None:
         message = f"few cases have {called('point', sorted({name for _, name in rare}))}, which will not be learnt"
@@ -96,10 +115,11 @@ def _paired(
 ) -> tuple[Annotation, ScanFiles]:
     with reading(scan.path):
         everything = series_in(scan.path)
-        offered = everything if scan.series is None else [choose(_in_reach(everything, found), scan.series)]
-        pairs = [(own, series) for own in found for series in offered if series.uid in own.series] or [
-            (own, series) for own in found for series in offered if series.frame_of_reference in own.frames_of_reference
-        ]
+        # Among many patients' series, a description need only tell apart those that share the contours' space.
+        near = [series for series in everything if any(_shares(own, series) for own in found)] or everything
+        offered = near if scan.series is None else [choose(near, scan.series)]
+        pairs = [(own, series) for own in found for series in offered if _shares(own, series)]
+        pairs = [(own, series) for own, series in pairs if series.uid in own.series] or pairs
         annotations = list(dict.fromkeys(own for own, _ in pairs)) or found
         series = choose(list(dict.fromkeys(series for _, series in pairs)) or offered, None)
         if len(annotations) > 1:
@@ -113,15 +133,6 @@ def _paired(
 def _narrowed(scan: ScanFiles, series: Series) -> ScanFiles:
     """So that reading one case does not look through every patient's files."""
     members = tuple(dict.fromkeys(frame.path for frame in series.frames))
-    own = next(
-        own
-        for own in find_series(scan.path, members)
-        if own.phase in ("", series.phase) and own.grid.matches(series.grid)
-    )
+    parts = (own for own in find_series(scan.path, members) if own.phase in ("", series.phase))
+    own = next(own for own in parts if own.grid.matches(series.grid))
     return replace(scan, series=own.number, members=members)
-
-
-def _in_reach(everything: list[Series], found: list[Annotation]) -> list[Series]:
-    """Among many patients' series, a description need only tell apart those that share the contours' space."""
-    spaces = frozenset().union(*(own.frames_of_reference for own in found))
-    return [series for series in everything if series.frame_of_reference in spaces] or everything

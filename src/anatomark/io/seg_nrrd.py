@@ -17,12 +17,6 @@ from anatomark.io.segments import Segment
 from anatomark.runtime.errors import AnatomarkError
 
 
-def has_layers(path: Path) -> bool:
-    from anatomark.io import itk
-
-    return itk.read_header(path).GetNumberOfComponents() > 1
-
-
 def read_segments(path: Path) -> list[Segment]:
     """The segments that the header lists: none for a plain NRRD file."""
     from anatomark.io import itk

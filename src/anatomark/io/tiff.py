@@ -18,7 +18,6 @@ from anatomark.runtime.errors import AnatomarkError
 
 _MOST_WHOLE_VOXELS = 2**29  # about 800 cubed
 _MOST_SHRUNK_VOXELS = 2**28
-_LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class _Stack:
         spacing = self.spacing or stack_spacing.from_log(self.files[0], self.shape, self.step) or given
         if spacing is None:
             raise AnatomarkError(
-                "the spacing of its voxels is missing: neither its TIFF files nor a scanner's log state it",
+                "the spacing of its voxels is missing: no TIFF header or scanner's log states it for all three axes",
                 "give it in mm with --spacing MM or --spacing X,Y,Z",
             )
         return _shrunk(Grid(self.shape, np.diag([*stack_spacing.parse_spacing(spacing), 1])))
@@ -71,7 +70,7 @@ def read_labels(path: Path, scan: Grid | None) -> Volume:
 
 def count_slices(folder: Path) -> int:
     """In the stack that a folder's TIFF files make: 0 if they are volumes of their own, or lone pictures."""
-    files = _families(folder)[0]
+    files = list(_families(folder)[0])
     return len(files) if len(files) > 1 and not has_pages(files[0], if_unreadable=False) else 0
 
 
@@ -98,28 +97,27 @@ def _open(path: Path) -> _Stack:
     return _Stack(files, shape, step, spacing)
 
 
-def _families(folder: Path) -> list[list[Path]]:
-    """The TIFF files whose names differ only in their last number, in its order. The largest family comes first."""
-    families: dict[object, list[Path]] = {}
-    for path in sorted(folders.tiff_files(folder), key=lambda path: folders.natural_key(path.name)):
-        found = _LAST_NUMBER.fullmatch(path.stem)
-        families.setdefault(found.group(1, 3) if found else path, []).append(path)
+def _families(folder: Path) -> list[dict[Path, int]]:
+    """The TIFF files whose names differ in just one number, each with that. The largest family comes first."""
+    families: dict[object, dict[Path, int]] = {None: {}}
+    for path in folders.tiff_files(folder):
+        for found in re.finditer(r"\d{1,18}", name := path.stem):
+            families.setdefault((name[: found.start()], name[found.end() :]), {})[path] = int(found[0])
     return sorted(families.values(), key=len, reverse=True)
 
 
 def _slices(folder: Path) -> tuple[list[Path], int]:
     """Lone files beside the slices, such as a scanner's preview, are none of them."""
-    files, *others = _families(folder)
-    if others and len(others[0]) > min(2, len(files) - 1):
-        raise AnatomarkError(
-            f"it holds more than one run of numbered slices, as {files[0].name} and {others[0][0].name}",
-            "keep each stack in a folder of its own",
-        )
-    steps = np.diff([int(found[2]) for path in files if (found := _LAST_NUMBER.fullmatch(path.stem))])
-    if len(steps) and (steps.min() == 0 or steps.min() < steps.max()):
+    numbers, *others = _families(folder)
+    files, rival = sorted(numbers, key=numbers.__getitem__), next(filter(numbers.keys().isdisjoint, others))
+    if len(rival) > min(2, len(files) - 1):
+        cause = f"it holds more than one run of numbered slices, as {files[0].name} and {min(rival).name}"
+        raise AnatomarkError(cause, "keep each stack in a folder of its own")
+    steps = np.diff(sorted(numbers.values()))
+    if steps.min() == 0 or steps.min() < steps.max():
         before, after = (files[int(steps.argmax() if steps.min() else steps.argmin()) + n].name for n in (0, 1))
         raise AnatomarkError(f"its slices' numbers skip or repeat from {before} to {after}", "give each slice once")
-    return files, int(steps[0]) if len(steps) else 1
+    return files, int(steps[0])
 
 
 def _shape(file: tifffile.TiffFile) -> tuple[int, ...]:

@@ -205,10 +205,9 @@ def read_pixels(frames: Sequence[Frame]) -> Iterator[np.ndarray]:
     path, syntax, indices = frames[0].path, frames[0].syntax, [frame.index for frame in frames]
     if syntax.is_compressed:
         planes = _decompressed(pydicom.dcmread(path, force=True), indices)
-    elif syntax.is_deflated:
-        planes = iter_pixels(pydicom.dcmread(path), indices=indices, raw=True)
     else:
-        planes = iter_pixels(path, indices=indices, raw=True, transfer_syntax_uid=syntax)
+        source = pydicom.dcmread(path) if syntax.is_deflated else path
+        planes = iter_pixels(source, indices=indices, raw=True, transfer_syntax_uid=syntax)
     for plane in planes:
         if plane.T.shape != frames[0].shape:
             raise ValueError("its pixels do not have the size in its header")

@@ -1,5 +1,6 @@
 """Reading radiotherapy structure sets: closed contours as masks, and single points as landmarks."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
+from pydicom.dataelem import RawDataElement
 
 from anatomark.geometry import Grid
 from anatomark.io import contours, limits
@@ -32,12 +34,12 @@ class _Roi:
     name: str
     contours: list[pydicom.Dataset]
 
-    def of_type(self, *kinds: str) -> list[pydicom.Dataset]:
-        return [contour for contour in self.contours if text(contour, "ContourGeometricType") in kinds]
+    def of_type(self, kind: str) -> list[pydicom.Dataset]:
+        return [contour for contour in self.contours if re.match(kind, text(contour, "ContourGeometricType"))]
 
     @property
     def closed(self) -> list[pydicom.Dataset]:
-        return self.of_type("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+        return self.of_type("(?!POINT|OPEN)")  # planning systems have types of their own
 
     @cached_property
     def polygons(self) -> list[np.ndarray]:
@@ -122,8 +124,9 @@ def _structures(header: pydicom.Dataset) -> list[_Roi]:
 def _rois(header: pydicom.Dataset) -> Iterator[_Roi]:
     if text(header, "Modality") not in ("RTSTRUCT", ""):
         raise AnatomarkError("it is DICOM, but no structure set (RTSTRUCT)")
-    if "ROIContourSequence" not in header:
-        raise EOFError("no contours in it")
+    raw = header.get_item("ROIContourSequence")  # pydicom takes what there is of a sequence that states its length
+    if raw is None or (isinstance(raw, RawDataElement) and len(raw.value or b"") < raw.length):
+        raise EOFError("its contours end early")
     drawn: dict[float, list[pydicom.Dataset]] = defaultdict(list)
     for roi in items(header, "ROIContourSequence"):
         drawn[number(roi, "ReferencedROINumber")] += items(roi, "ContourSequence")

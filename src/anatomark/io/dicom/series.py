@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -46,13 +47,19 @@ class _File:
 
 
 def read_grid(path: Path, series: str | int | None, among: Sequence[Path] = ()) -> Grid:
-    return choose(find_series(path, among), series).grid
+    return _chosen(path, series, among).grid
 
 
 def read_volume(path: Path, series: str | int | None, among: Sequence[Path] = ()) -> Volume:
-    found = choose(find_series(path, among), series)
-    grid = found.grid
-    return Volume(stacking.read_voxels(found.frames, grid), grid, found)
+    found = _chosen(path, series, among)
+    return Volume(stacking.read_voxels(found.frames, grid := found.grid), grid, found)
+
+
+def _chosen(path: Path, series: str | int | None, among: Sequence[Path]) -> Series:
+    """Among a folder's own files first, as the folders below it may be other cases."""
+    with suppress(AnatomarkError):
+        return choose(find_series(path, among, nested=False), series)
+    return choose(find_series(path, among), series)
 
 
 def scans_among(files: list[Path]) -> list[Path] | None:
@@ -75,13 +82,12 @@ def scans_among(files: list[Path]) -> list[Path] | None:
     return scans
 
 
-def find_series(path: Path, among: Sequence[Path] = ()) -> list[Series]:
-    """Every stack of slices in a file or a folder, or else in the folders below it; or just `among` those files."""
-    for nested in (False, True):
-        if found := _stacks_in(among or (folders.dicom_files(path, nested=nested) if path.is_dir() else [path])):
-            return found
-    cause = "holds no stack of DICOM slices with positions" if path.is_dir() else "is one slice, or no scan at all"
-    raise AnatomarkError(f"it {cause}", "give the folder that holds the whole series")
+def find_series(path: Path, among: Sequence[Path] = (), *, nested: bool = True) -> list[Series]:
+    """Every stack of slices in a file or a folder; or just `among` those files."""
+    if found := _stacks_in(among or (folders.dicom_files(path, nested=nested) if path.is_dir() else [path])):
+        return found
+    cause = "holds no stack of DICOM slices with positions, a pixel spacing and one series UID"
+    raise AnatomarkError(f"it {cause if path.is_dir() else 'is one slice, or no scan at all'}", "give the whole series")
 
 
 def choose(found: Sequence[Series], wanted: str | int | None) -> Series:

@@ -28,7 +28,7 @@ def grid_of(frames: list[Frame], uids: frozenset[str]) -> SeriesGrid:
     The step along k runs from slice to slice, not along their normal, so a tilted gantry gives a sheared grid.
     """
     if repeats(frames):
-        raise AnatomarkError("several of its slices lie in one place, as in a time series", "export a single phase")
+        raise AnatomarkError("several of its slices lie in one place, as phases or copies do", "export it once")
     first, heights = frames[0], _heights(frames)
     offsets, shares = np.array([frame.position for frame in frames]) - first.position, heights / heights[-1]
     tolerance = position_tolerance(np.column_stack([first.axes, offsets[-1] / (len(frames) - 1)]))

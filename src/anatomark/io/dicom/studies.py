@@ -29,7 +29,7 @@ def split_studies(folder: Path, series: str | None) -> dict[Path, tuple[Path, ..
     # A description is meant for every patient, even if only one has it.
     if len({patient for patient, _ in seen}) == 1 or not series or series.replace(".", "").isdecimal():
         with suppress(AnatomarkError), reading(folder):
-            choose(find_series(folder), series)
+            choose(find_series(folder, files), series)
             return {}
     studies: dict[tuple[str, str], dict[Path, str]] = defaultdict(dict)
     for path in files:

@@ -68,7 +68,8 @@ def read_points(path: Path, curve_name: str = "") -> dict[str | None, PointList]
         fitting = (parse for start, parse in _BY_START.items() if re.match(start, text.lstrip(), re.IGNORECASE))
         suffix = ".fcsv" if "Markups fiducial file" in text[:100] else suffix  # a spreadsheet saves it as .csv
         found = (_BY_SUFFIX.get(suffix) or next(fitting, table.parse_landmark_table))(text)
-        cohort, words = {None: found} if isinstance(found, PointList) else found, mentions(text)
+        cohort: morphometrics.Cohort = {None: found} if isinstance(found, PointList) else found
+        words = mentions(text)
         return {_without_suffix(case, cohort): replace(points, mentioned=words) for case, points in cohort.items()}
 
 
@@ -94,9 +95,7 @@ def _parse_json(text: str, file_name: str, curve_name: str) -> dict[str | None, 
         return {None: slicer.parse_markups(document, curve_name)}
     if isinstance(document, dict) and file_name.endswith(("landmarks_voxel.json", "landmark_voxel.json")):
         return imported.parse_voxel_cohort(document)
-    raise AnatomarkError(
-        "it holds neither Slicer markups nor VerSe centroids", "save the landmarks as .mrk.json or .csv"
-    )
+    raise AnatomarkError("it holds neither Slicer markups nor VerSe centroids", "save them as .mrk.json or .csv")
 
 
 def read_landmarks(

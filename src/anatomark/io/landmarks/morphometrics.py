@@ -124,9 +124,7 @@ def parse_tps(text: str) -> Cohort:
         if equals and key.upper() in ("LM", "LM3"):
             specimens.append(_Specimen(line, [_Block(value)]))
         elif key and not specimens:
-            raise AnatomarkError(
-                f"line {line} comes before any line LM3=, with which a 3D TPS file starts", "remove it"
-            )
+            raise AnatomarkError(f"line {line} comes before LM3=, with which a 3D TPS file starts", "remove it")
         elif equals and key.upper() == "POINTS":
             section = [word for word in specimens[-1].fields if word in ("CURVES", "OUTLINES")][-1:]
             specimens[-1].blocks.append(_Block(value, closed=section == ["OUTLINES"]))

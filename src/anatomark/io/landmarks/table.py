@@ -95,9 +95,7 @@ def parse_landmark_table(text: str) -> dict[str | None, PointList]:
     cases: dict[str | None, list[_Point]] = defaultdict(list) if table.rows or case is not None else {None: []}
     for (line, row), status in zip(table.rows, _statuses(table), strict=True):
         if case is not None and not row[case]:
-            raise AnatomarkError(
-                f"line {line} names no case", f"fill in the column {table.header[case]!r} on every row"
-            )
+            raise AnatomarkError(f"line {line} names no case", f"fill in {table.header[case]!r} on every row")
         member = ("", "") if curve is None or kind is None else (row[curve], row[kind].casefold())
         for triple in triples:
             label = triple.name if len(triples) > 1 or name is None else row[name]
@@ -211,9 +209,7 @@ def _triples(header: list[str]) -> list[_Triple]:
             name, frame, unit = _describe(title[: found["at"][0]], title[found["at"][0] + 1 :])
             triples.append(_Triple(tuple(found[axis][0] for axis in axes), name, frame or _AXES[axes], unit))
     if incomplete and any(triple.name for triple in triples):
-        raise AnatomarkError(
-            f"the column {incomplete[0]!r} lacks one of its two fellows", "give x, y and z for each landmark"
-        )
+        raise AnatomarkError(f"the column {incomplete[0]!r} lacks one of its fellows", "give each landmark x, y and z")
     return triples
 
 
