@@ -251,6 +251,7 @@ def test_files_that_state_no_frame(folder, name, text):
         ("a.csv", "name,x,y,z\na,-1,-1,-1\nb,1,2,3\n"),
         *(("a.csv", f"{n},{n},{n}\n1,2,3\n") for n in (-999.0, 999.99, -32768, 3.4e38)),
         ("a.csv", "-9999,-9999,9999\n1,2,3\n"),
+        ("a.csv", "#N/A,#N/A,#N/A\n1,2,3\n"),
         ("a.csv", ",0,1,2\n0,,,\n1,1,2,3\n"),
         ("a.txt", '"V1" "V2" "V3"\n"1" NA NA NA\n"2" 1 2 3\n'),
         ("a.pts", "Version 1.0\n2\nS000 9.999e+003 9.999e+003 9.999e+003\nS001 1 2 3\n"),

@@ -8,6 +8,7 @@ from anatomark.runtime.errors import AnatomarkError
 
 _MADE_UP = re.compile(r"(?!axis)\D*(\d)\W*", re.IGNORECASE)  # but napari's axes run z, y, x
 _OVER_NAMES = re.compile(r"|name|landmark|label|id|index|unnamed\W+0", re.IGNORECASE)
+_NOTE = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but no error of a spreadsheet
 _MEND = "title the columns like landmark, x_lps_mm, y_lps_mm, z_lps_mm"
 
 
@@ -20,8 +21,8 @@ def parse_untitled(text: str) -> Table:
             break
     else:
         raise AnatomarkError("it has no rows of coordinates", _MEND)
-    body = [row for row in rows[start:] if not row[1][0].startswith("#")]
-    above = [row for row in rows if row[0] < body[0][0] or row[1][0].startswith("#")]
+    body = [row for row in rows[start:] if not _NOTE.match(row[1][0])]
+    above = [row for row in rows if row[0] < body[0][0] or _NOTE.match(row[1][0])]
     if _is_numbering(body):
         body = body[1:]
     elif start:
@@ -50,10 +51,9 @@ def parse_untitled(text: str) -> Table:
 
 def _is_point(cells: list[str]) -> bool:
     """Even one that is damaged or not placed, which must not pass for a title and shift the others' numbers."""
-    filled = [cell for cell in cells if cell]
-    numbers = sum(map(is_numeric, filled))
+    numbers = sum(map(is_numeric, filled := [cell for cell in cells if cell]))
     numbered_only = len(cells) > 3 and filled in (["0"], ["1"])
-    return not cells[0].startswith("#") and (numbered_only or numbers >= max(2, len(filled) / 2))
+    return not _NOTE.match(cells[0]) and (numbered_only or numbers >= max(2, len(filled) / 2))
 
 
 def _is_numbering(body: list[Row]) -> bool:
