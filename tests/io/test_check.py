@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from landmark_files import CENTRED, PLACES, SPACING, phantom, write_case, write_
 
 from anatomark.check.constellations import sided_pairs
 from anatomark.check.dataset import check_dataset
+from anatomark.check.edges import EdgeFit, check_edges
 from anatomark.geometry import Grid, Landmarks, Mesh, Volume
 from anatomark.geometry.transforms import random_rotations
 from anatomark.io import images
@@ -14,6 +16,7 @@ from anatomark.io.dataset import open_dataset
 from anatomark.io.images import write_volume
 from anatomark.io.landmarks import read_landmarks, write_landmarks
 from anatomark.io.meshes import write_mesh
+from anatomark.io.problems import Problems
 from anatomark.io.tables import write_table
 
 IMAGE, LABELS, LANDMARKS = phantom(0)
@@ -247,6 +250,16 @@ def test_labels_unlike_the_other_cases(root, labels, severity, words):
 def test_a_background_that_is_not_zero(root):
     write_volume(Volume(np.array([1, 0, 2], np.uint8)[LABELS.array], CENTRED), root / "labels/case0.nii.gz")
     assert "case0.nii.gz: its label 1 fills every corner" in "\n".join(map(str, check_dataset(root)))
+
+
+def test_a_small_gain_counts_only_where_many_other_cases_lie_on_their_edges():
+    def named(fits):
+        check_edges({Path(str(n)): fit for n, fit in enumerate(fits)}, problems := Problems())
+        return [problem.file.name for problem in problems]
+
+    sound, slid = EdgeFit(0.5, 0.2, "after a flip", 0.2), EdgeFit(0.35, 0.5, "after a shift", 0.35, is_shift=True)
+    assert named([slid] + [sound] * 14) == ["0"]
+    assert named([slid] + [sound] * 5) == named([slid, replace(slid, given=0.45)] + [sound] * 14) == []
 
 
 def test_real_labels_that_are_all_transposed(shared, tmp_path):

@@ -20,9 +20,9 @@ _FARTHEST = 12  # such steps, of a shift
 _NEAREST = 2.5  # of the finest voxel spacing: careful raters may be off by less
 _STRONG_EDGE = 0.25  # standard deviations of a scan's brightness; a stronger one counts little more
 _AT_ONCE = 128  # placements
-_NEARLY, _AS_GOOD, _BETTER, _FAR_BETTER = 0.7, 0.95, 1.25, 2.0  # ratios of fits
+_NEARLY, _ALIKE, _AS_GOOD, _BETTER, _FAR_BETTER = 0.7, 0.85, 0.95, 1.25, 2.0  # ratios of fits
 _LEAST_FIT = 0.15
-_FEWEST_TOGETHER = 3
+_FEWEST_TOGETHER, _FEWEST_IN_PLACE = 3, 14
 _DIRECTIONS = ("left-right", "front-back", "head-foot")
 
 
@@ -34,6 +34,7 @@ class EdgeFit:
     best: float
     change: str
     rival: float
+    is_shift: bool = False
 
 
 def brightness(image: Volume) -> tuple[float, float]:
@@ -55,18 +56,21 @@ def check_edges(fits: Mapping[Path, EdgeFit], problems: Problems) -> None:
     """Some labels rightly follow no edge, and then fit better elsewhere by chance.
 
     So unless a change is beyond doubt, most cases must gain by it, or it must make a poor case fit as the others do.
+    Where none of many other cases gains by any shift, a smaller gain is telling.
     """
     if not fits:
         return
     usual = np.median([fit.given for fit in fits.values()])
     better = {path: fit for path, fit in fits.items() if fit.best > max(_LEAST_FIT, _BETTER * fit.given)}
     votes = Counter(fit.change for fit in better.values() if fit.best > _BETTER * fit.rival)
+    shifted = [path for path, fit in fits.items() if fit.is_shift and fit.best > fit.given]
     for path, fit in better.items():
         together = votes[fit.change] >= max(_FEWEST_TOGETHER, len(fits) / 2)
-        like_others = usual > _FAR_BETTER * _LEAST_FIT and fit.given < _NEARLY * usual < fit.best
+        only = shifted == [path] and len(fits) > _FEWEST_IN_PLACE and fit.best > _ALIKE * usual
+        like_others = fit.given < _NEARLY * usual < fit.best
         alone = like_others and fit.best > max(_FAR_BETTER * fit.given, _BETTER * fit.rival)
         beyond_doubt = fit.best > _FAR_BETTER * max(fit.given, fit.rival, _LEAST_FIT)
-        if together or alone or beyond_doubt:
+        if together or beyond_doubt or ((only or alone) and usual > _FAR_BETTER * _LEAST_FIT):
             message = f"its labels would follow the scan's edges much better {fit.change}"
             problems.warn(path, message, "look at them over the scan, and save them with its own header and axes")
 
@@ -160,7 +164,7 @@ def _best_shift(image: Volume, boundary: _Boundary, given: float) -> EdgeFit | N
         return None
     rival = coarse[(np.abs(lattice - shift) * lengths).max(axis=1) > 4 * lengths.min()].max(initial=0)
     moves = ", ".join(f"{move:+} along {'ijk'[axis]}" for axis, move in enumerate(shift * boundary.steps) if move)
-    return EdgeFit(given, float(fine.max()), f"after a shift in voxels of about {moves}", float(rival))
+    return EdgeFit(given, float(fine.max()), f"after a shift in voxels of about {moves}", float(rival), is_shift=True)
 
 
 def _turn_in_words(grid: Grid, order: tuple[int, ...], flips: tuple[bool, ...]) -> str:
