@@ -10,7 +10,6 @@ from models.outputs import frozen_scan
 import anatomark
 from anatomark.geometry import Scan
 from anatomark.geometry.overlap import dice
-from anatomark.geometry.transforms import normal_frames
 from anatomark.labelling.network import inputs, look
 from anatomark.learning.pyramid import unfold
 
@@ -75,17 +74,3 @@ def test_each_chosen_cell_gets_its_own_share_of_its_parent(fold):
     look._scatter(rows, children, np.array(fold), index, low, out)
     plain[box][chosen[box]] = rows + shares[chosen[box]]
     assert np.array_equal(out, plain)
-
-
-def test_a_boundary_search_gives_the_plain_networks_costs(model):
-    scan, part = (
-        Scan.from_volume(frozen_scan("whole"), model.intensity, model.voxel),
-        model.pipeline.labeller.fit.structures[0],
-    )
-    mesh, cost = part.shape.mean.moved(part.shape.mean.vertices + scan.grid.corners.mean(axis=0)), part.costs[0]
-    some = slice(None, None, cost.stride)
-    frames, places = normal_frames(mesh.normals[some], cost.guides[some]), cost.encoding(cost.places[some])
-    plain = cost.network(
-        cost.probe.read(scan, mesh.vertices[some], frames, places, cost.interior.quartiles(scan, mesh))
-    )
-    np.testing.assert_allclose(cost.search(scan, mesh, np.eye(3)).costs[some], -plain, atol=1e-4)

@@ -12,13 +12,11 @@ from anatomark.geometry.intensity import percentiles
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.sampling import box_pattern
 from anatomark.geometry.transforms import least_aligned_axes, normal_frames
-from anatomark.learning import dense
 from anatomark.learning.augmentation import Augmentation, supply_from
 from anatomark.learning.context import Context
 from anatomark.learning.network import Network, train_network
 from anatomark.learning.probe import PositionalEncoding, Probe
 from anatomark.runtime.registry import stored
-from anatomark.runtime.simd import LANES, aligned_empty
 from anatomark.shapes.cost import Profiles, SurfaceExample
 from anatomark.shapes.model import ShapeModel
 
@@ -82,27 +80,13 @@ class BoundaryNet:
         some = slice(None, None, self.stride)
         frames = normal_frames(mesh.normals[some], self.guides[some] @ rotation.T)
         costs = np.zeros((len(mesh.vertices), len(self.offsets)), np.float32)
-        values = self.probe.read(scan, mesh.vertices[some], frames, self._encoded, self.interior.quartiles(scan, mesh))
-        for depth, layer in enumerate(self._layers):
-            values = dense.apply(values, layer[:-1], layer[-1], depth > 0)
-        costs[some] = -values[:, : len(self.offsets)]
+        features = self.probe.read(scan, mesh.vertices[some], frames, self._places, self.interior.quartiles(scan, mesh))
+        costs[some] = -self.network(features)
         return Profiles(self.offsets, costs, temperature=1.0)
 
     @cached_property
-    def _layers(self) -> list[np.ndarray]:
-        """The network's, with inputs and outputs filled up to whole vectors."""
-        layers = []
-        for layer in self.network.layers:
-            inputs, outputs = len(layer) - 1, layer.shape[1]
-            layers.append(aligned_empty(inputs + -inputs % LANES + 1, outputs + -outputs % LANES, zeroed=True))
-            layers[-1][[*range(inputs), -1], :outputs] = layer
-        return layers
-
-    @cached_property
-    def _encoded(self) -> np.ndarray:
-        """The searched vertices' places, and then the zeros that fill up the first layer's inputs."""
-        spare = len(self._layers[0]) - len(self.network.layers[0])
-        return np.pad(self.encoding(self.places[:: self.stride]), [(0, 0), (0, spare)])
+    def _places(self) -> np.ndarray:
+        return self.encoding(self.places[:: self.stride])
 
 
 def train_learned(
