@@ -26,6 +26,7 @@ from anatomark.io.images import write_volume
 from anatomark.io.landmarks import write_landmarks
 
 ATLASES = {"hippocampus": (15, 1.0), "mouse": (5, 0.2), "abdomen": (8, 4.0)}  # how many, and at how many mm
+FEWEST_TIMED = 60  # further scans, as the start of a command varies by the time of several
 SHORT = ("--effort", 0.1)
 # A child inherits its parent's peak memory, so a small go-between starts each command.
 MEASURE = (
@@ -92,12 +93,14 @@ class Benchmark:
             command = [sys.executable, script, self.data / cohort, str(timed), str(step)]
             peer = float(subprocess.check_output(command)) * atlases / timed
             count = len(list((self.data / cohort / "test/images").iterdir()))
-            one, more = (self.predicting(cohort, self.repeated(cohort, n), "--jobs", 1) for n in (1, count + 1))
+            count *= -(-FEWEST_TIMED // count)
+            # The first run may compile.
+            _, one, more = (self.predicting(cohort, self.repeated(cohort, n), "--jobs", 1) for n in (1, 1, count + 1))
             each = (more.cpu - one.cpu) / count
             row(
                 f"predict, each further {cohort} scan",
-                f"{each:.2f} CPU s",
-                f"multi-atlas {peer:.0f} CPU s, from {timed} of {atlases} atlases",
+                f"{each:.3f} CPU s",
+                f"multi-atlas {peer:.1f} CPU s, from {timed} of {atlases} atlases",
                 f"{peer / each:.0f} times",
             )
 
