@@ -4,7 +4,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from shapes.phantoms import sphere
 
-from anatomark.geometry.alignment import Alignment, placement
+from anatomark.geometry.alignment import _FRICTION, Alignment, _normal_equations, placement
 from anatomark.geometry.cloud import Cloud, spatial_order
 from anatomark.geometry.mesh import unit
 from anatomark.geometry.nearest import nearest
@@ -48,3 +48,12 @@ def test_a_moved_cloud_keeps_its_normals_across_the_surface():
     moved = cloud.moved(placement(linear, np.zeros(3), shift))
     np.testing.assert_allclose(moved.points, cloud.points @ linear.T + shift, atol=1e-9)
     np.testing.assert_allclose(moved.normals, unit(cloud.normals @ np.linalg.inv(linear)), atol=1e-9)
+
+
+def test_the_normal_equations_are_the_plain_sums():
+    rng = np.random.default_rng(0)
+    (points, normals, offsets), weights = rng.normal(size=(3, 37, 3)), rng.random(37)
+    metric, places = normals[:, None] * normals[..., None] + _FRICTION * np.eye(3), np.c_[points, np.ones(37)]
+    matrix, side = _normal_equations(points, normals, offsets, weights)
+    np.testing.assert_allclose(matrix.ravel(), np.einsum("n,nab,ni,nj->aibj", weights, metric, places, places).ravel())
+    np.testing.assert_allclose(side, np.einsum("n,nab,ni,nb->ai", weights, metric, places, offsets).ravel())

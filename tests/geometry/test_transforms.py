@@ -9,6 +9,7 @@ from anatomark.geometry.mesh import unit
 from anatomark.geometry.transforms import (
     Similarity,
     farthest_points,
+    nearest_rotation,
     normal_frames,
     procrustes,
     random_rotations,
@@ -83,3 +84,11 @@ def test_farthest_points_take_the_ends_and_then_the_middle():
     line = np.outer(np.arange(11), [1, 0, 0])
     assert farthest_points(line, 3).tolist() == [0, 10, 5]
     assert sorted(farthest_points(line[:2], 5)) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "stretches", [(3, 2, 1), (1, 1, 2e-5), (1e9, 1e7, 2e5), (1, 1e-5, 1e-6), (3, 2, 0), (3, 2, -1)]
+)
+def test_the_nearest_rotation_undoes_any_stretch(stretches):
+    turns, axes = random_rotations(np.random.default_rng(0), 40).reshape(2, 4, 5, 3, 3)
+    np.testing.assert_allclose(nearest_rotation(turns @ axes * stretches @ axes.mT), turns, atol=1e-9)

@@ -4,6 +4,7 @@ from functools import cache, partial
 import numpy as np
 import pytest
 import trimesh
+from scipy.special import softmax
 
 from anatomark.geometry import Grid, Mesh, Scan, Volume
 from anatomark.geometry.intensity import Intensity
@@ -14,7 +15,7 @@ from anatomark.runtime.registry import REGISTRY
 from anatomark.runtime.workers import Workers
 from anatomark.shapes.cost import SurfaceExample
 from anatomark.shapes.dictionary_cost import describe_boxes, train_jdl
-from anatomark.shapes.fitting import fit_shape
+from anatomark.shapes.fitting import _expected, fit_shape
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.profile_cost import train_pca
 from anatomark.shapes.regional_cost import as_signals, train_dictionary
@@ -195,3 +196,11 @@ def test_the_papers_costs_are_fitted_by_their_sum(name):
     fitted = fit_shape(example.scan, start, example.rotation, model, trained(name))
     assert np.linalg.norm(fitted.vertices.mean(axis=0)) < 0.7
     assert fitted.volume == pytest.approx(example.mesh.volume, rel=0.15)
+
+
+def test_a_vertexs_move_is_the_mean_under_the_softmax_of_its_costs():
+    costs, offsets = np.random.default_rng(0).normal(200, 3, (9, 5)).astype(np.float32), np.linspace(-1, 3, 5)
+    costs[4] = 7
+    chances, (searched, means, variances) = softmax(costs / -2, axis=1), _expected(costs, offsets, 0.5)
+    assert np.array_equal(searched, np.arange(9) != 4)
+    np.testing.assert_allclose([means, variances + means**2], [chances @ offsets, chances @ offsets**2], atol=1e-4)

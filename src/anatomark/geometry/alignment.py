@@ -183,16 +183,24 @@ def _distinct(fits: Iterable[Fit], count: int) -> list[Fit]:
 def _normal_equations(
     points: np.ndarray, normals: np.ndarray, offsets: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    matrix, side, place = np.zeros((12, 12)), np.zeros(12), np.ones(4)
-    for n in np.flatnonzero(weights):
-        place[0], place[1], place[2] = points[n, 0], points[n, 1], points[n, 2]
-        for a in range(3):
-            for b in range(3):
-                metric = weights[n] * (normals[n, a] * normals[n, b] + _FRICTION * (a == b))
-                for i in range(4):
-                    side[4 * a + i] += metric * place[i] * offsets[n, b]
-                    for j in range(4):
-                        matrix[4 * a + i, 4 * b + j] += metric * place[i] * place[j]
+    matrix, side = np.empty((12, 12)), np.zeros(12)
+    places, metric = np.ones((4, len(points))), np.empty(len(points))  # by axis, so that the sums run in vectors
+    for n, axis in np.ndindex(points.shape):
+        places[axis, n] = points[n, axis]
+    for a, b in np.ndindex(3, 3):
+        for n in range(len(points)):
+            metric[n] = weights[n] * (normals[n, a] * normals[n, b] + _FRICTION * (a == b))
+        for i in range(4):
+            total = 0.0
+            for n in range(len(points)):
+                total += metric[n] * places[i, n] * offsets[n, b]
+            side[4 * a + i] += total
+            for j in range(i + 1 if b >= a else 0):
+                total = 0.0
+                for n in range(len(points)):
+                    total += metric[n] * places[i, n] * places[j, n]
+                matrix[4 * a + i, 4 * b + j] = matrix[4 * a + j, 4 * b + i] = total
+                matrix[4 * b + i, 4 * a + j] = matrix[4 * b + j, 4 * a + i] = total
     return matrix, side
 
 

@@ -85,6 +85,16 @@ def spatial_order(points: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the largest of `points` (n, 3) along each axis. NumPy is slow along such short rows."""
+    low, high = np.full(3, np.inf), np.full(3, -np.inf)
+    for n in range(len(points)):
+        for axis in range(3):
+            low[axis], high[axis] = min(low[axis], points[n, axis]), max(high[axis], points[n, axis])
+    return low, high
+
+
+@kernel
 def _moved(
     points: np.ndarray, normals: np.ndarray, affine: np.ndarray, inverse: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -114,10 +124,8 @@ def _evenly(areas: np.ndarray, share: float, count: int) -> np.ndarray:
 
 @kernel
 def _morton_codes(points: np.ndarray) -> np.ndarray:
-    low, side = np.empty(3), 1e-30
-    for axis in range(3):
-        low[axis] = points[:, axis].min()
-        side = max(side, points[:, axis].max() - low[axis])
+    low, high = bounds(points)
+    side = max((high - low).max(), 1e-30)
     codes = np.zeros(len(points), np.int64)
     for n in range(len(points)):
         for axis in range(3):

@@ -30,14 +30,9 @@ class Components:
     def of(cls, mask: np.ndarray) -> "Components":
         mask = np.ascontiguousarray(mask, bool)
         starts, roots = _joined_runs(mask)
-        lengths = np.diff(starts, append=mask.size)
-        # The first root stands for the space around the array.
-        _, first, numbers = np.unique(roots, return_index=True, return_inverse=True)
-        sizes = np.bincount(numbers[1:], lengths, len(first)).astype(np.int64)
-        order = np.r_[0, 1 + np.argsort(-sizes[1:], kind="stable")]
-        solid = np.r_[False, mask.reshape(-1)[starts[first[1:] - 1]]]
-        ranks = np.argsort(order).astype(np.int32)
-        return cls(mask.shape, sizes[order], solid[order], starts, lengths, ranks[numbers[1:]])
+        lengths, numbers, sizes, solid = _counted(mask.reshape(-1), starts, roots)
+        order = np.append(0, 1 + (-sizes[1:]).argsort(kind="stable"))
+        return cls(mask.shape, sizes[order], solid[order], starts, lengths, order.argsort().astype(np.int32)[numbers])
 
     @property
     def pieces(self) -> np.ndarray:
@@ -118,6 +113,22 @@ def _joined_runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for run in range(len(parents)):
         parents[run] = parents[parents[run]]
     return starts[:-1], parents
+
+
+@kernel
+def _counted(
+    mask: np.ndarray, starts: np.ndarray, roots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each run's length and its set's number, and each set's size and solidity. A root comes first in its set."""
+    lengths, numbers, count = np.empty(len(starts), np.int64), np.zeros(len(roots), np.int64), 1
+    sizes, solid = np.zeros(len(roots), np.int64), np.zeros(len(roots), np.bool_)
+    for run, start in enumerate(starts):
+        if roots[run + 1] == run + 1:
+            numbers[run + 1], solid[count], count = count, mask[start], count + 1
+        numbers[run + 1] = numbers[roots[run + 1]]
+        lengths[run] = (starts[run + 1] if run + 1 < len(starts) else len(mask)) - start
+        sizes[numbers[run + 1]] += lengths[run]
+    return lengths, numbers[1:], sizes[:count], solid[:count]
 
 
 @kernel

@@ -1,10 +1,11 @@
 """From closed meshes to voxels, and the boxes that hold either."""
 
 from collections.abc import Collection, Mapping
+from math import ceil, floor
 
 import numpy as np
 
-from anatomark.geometry.cloud import signed_distances
+from anatomark.geometry.cloud import bounds, signed_distances
 from anatomark.geometry.grid import Grid
 from anatomark.geometry.mesh import Mesh
 from anatomark.runtime.compiled import kernel
@@ -17,10 +18,11 @@ Box = tuple[slice, ...]
 
 def bounding_box(grid: Grid, points: np.ndarray, margin: int = 0) -> Box:
     """The voxels around `points`, with `margin` more on each side; never empty."""
-    index, last = grid.to_index(points), np.array(grid.shape) - 1
-    low = np.clip(np.floor(index.min(axis=0)) - margin, 0, last).astype(int)
-    high = np.clip(np.ceil(index.max(axis=0)) + margin, 0, last).astype(int)
-    return tuple(slice(a, b + 1) for a, b in zip(low, high, strict=True))
+    ends = zip(*(end.tolist() for end in bounds(grid.to_index(points))), grid.shape, strict=True)
+    return tuple(
+        slice(floor(min(max(low - margin, 0), size - 1)), ceil(min(max(high + margin, 0), size - 1)) + 1)
+        for low, high, size in ends
+    )
 
 
 def box_of(mask: np.ndarray, margins: np.ndarray | int = 0) -> Box:

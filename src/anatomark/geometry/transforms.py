@@ -11,6 +11,8 @@ from anatomark.runtime.compiled import kernel
 REFLECTION = np.diag([-1.0, 1, 1])  # from left to right
 ALIKE_DEGREES = 25  # closest points lead from one of two such rotations to the other
 _ROUNDS = 6
+_FLATTEST = 1e-6  # determinant of a matrix of unit norm, below which its inverse is too inexact
+_POLAR_STEPS = 7  # take that one to a rotation within rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +85,13 @@ def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
 
 def nearest_rotation(matrices: np.ndarray) -> np.ndarray:
     """The proper rotation closest to each (..., 3, 3) matrix."""
-    left, _, right = np.linalg.svd(matrices)
-    left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
-    return left @ right
+    rotations = np.array(matrices, float, order="C")
+    flat = rotations.reshape(-1, 3, 3)
+    if len(others := _make_orthogonal(flat)):
+        left, _, right = np.linalg.svd(flat[others])
+        left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
+        flat[others] = left @ right
+    return rotations
 
 
 def rotation_angle(rotations: np.ndarray) -> np.ndarray:
@@ -121,6 +127,27 @@ def normal_frames(normals: np.ndarray, guides: np.ndarray | None = None) -> np.n
 def least_aligned_axes(normals: np.ndarray) -> np.ndarray:
     """For each normal, the coordinate axis most nearly perpendicular to it."""
     return np.eye(3)[np.abs(normals).argmin(axis=1)]
+
+
+@kernel
+def _make_orthogonal(matrices: np.ndarray) -> np.ndarray:
+    """Newton's polar iteration, in place. It leaves the flat and the mirrored alone, and returns their indices."""
+    cofactors, left = np.empty((3, 3)), np.zeros(len(matrices), np.bool_)
+    for n, own in enumerate(matrices):
+        for step in range(_POLAR_STEPS):
+            squares = inverse_squares = 0.0
+            for i, j in np.ndindex(3, 3):
+                a, b, c, d = (i + 1) % 3, (i + 2) % 3, (j + 1) % 3, (j + 2) % 3
+                cofactors[i, j] = cofactor = own[a, c] * own[b, d] - own[a, d] * own[b, c]
+                squares, inverse_squares = squares + own[i, j] ** 2, inverse_squares + cofactor**2
+            determinant = own[0, 0] * cofactors[0, 0] + own[0, 1] * cofactors[0, 1] + own[0, 2] * cofactors[0, 2]
+            if not step and not determinant > _FLATTEST * squares * np.sqrt(squares):
+                left[n] = True
+                break
+            scale = np.sqrt(np.sqrt(inverse_squares / squares) / determinant)  # makes the two terms equally large
+            for i, j in np.ndindex(3, 3):
+                own[i, j] = 0.5 * (scale * own[i, j] + cofactors[i, j] / (scale * determinant))
+    return np.flatnonzero(left)
 
 
 @kernel

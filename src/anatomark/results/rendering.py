@@ -19,7 +19,7 @@ from anatomark.io.landmarks import table, write_landmarks
 from anatomark.io.masks import split_masks
 from anatomark.io.meshes import write_mesh
 from anatomark.io.scan_grids import remarks
-from anatomark.io.tables import write_table
+from anatomark.io.tables import table_text, write_table
 from anatomark.results.flags import FLAGS, case_flags
 from anatomark.runtime.errors import AnatomarkError
 
@@ -61,11 +61,9 @@ def render(prediction: "Prediction", case: str, stem: str, formats: Collection[s
             *_write_structures(prediction, folder, stem, formats),
             *_write_dicom(prediction, folder, stem, formats),
         )
-        _write_tables(prediction, folder, case)
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    tables = {name: files.pop(name) for name in TABLES}
-    return Rendered(files, tables, volume_digest(prediction.image), notes)
+    return Rendered(files, _tables(prediction, case), volume_digest(prediction.image), notes)
 
 
 def volume_digest(volume: Volume) -> str:
@@ -140,13 +138,11 @@ def _write_dicom(prediction: "Prediction", folder: Path, stem: str, formats: Col
             yield f"its {name} file could not be written ({type(error).__name__})"
 
 
-def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
-    (folder / FLAGS).write_bytes(case_flags(case, prediction.doubts, prediction.corrected))
+def _tables(prediction: "Prediction", case: str) -> dict[str, bytes]:
     points = prediction.landmarks
     rows = zip(points.names, table.table_rows(points), prediction.probabilities, prediction.radii, strict=True)
     side = {"side": prediction.side} if prediction.side else {}
-    write_table(
-        folder / "landmarks.csv",
+    landmarks = table_text(
         ("case", *table.HEADER, "probability", "radius_mm", "corrected", *side),
         (
             [case, *row, *map(_short, figures), name in prediction.corrected_landmarks, *side.values()]
@@ -157,8 +153,7 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
         f"mode_{n + 1}" for n in range(max((len(s.coefficients) for s in prediction.structures.values()), default=0))
     ]
     intensities = _mean_intensities(prediction.image, prediction.labels) if prediction.labels else {}
-    write_table(
-        folder / "structures.csv",
+    structures = table_text(
         (
             *("case", "structure", "label", "found", "cut", "quality", "volume_mm3", "area_mm2", *modes),
             *("review", "corresponds", "corrected", "mean_intensity"),
@@ -174,6 +169,8 @@ def _write_tables(prediction: "Prediction", folder: Path, case: str) -> None:
             for name, found in prediction.structures.items()
         ),
     )
+    texts = (text.encode(errors="backslashreplace") for text in (landmarks, structures))
+    return dict(zip(TABLES, (*texts, case_flags(case, prediction.doubts, prediction.corrected)), strict=True))
 
 
 def _mean_intensities(image: Volume, labels: LabelMap) -> dict[int, float]:

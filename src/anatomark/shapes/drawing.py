@@ -62,8 +62,8 @@ def draw_template(
         hint = Similarity.fit(mesh.vertices, start.vertices)
     vertices, present = mesh.vertices.copy(), np.zeros(len(mesh.vertices), bool)
     for group in grouped(mesh, target, placed=hint is not None):
-        own = np.isin(numbers, group.surfaces)
-        points = np.isin(target.owners, group.components)
+        own = np.isin(numbers, group.surfaces, kind="sort")  # for so few, that only compares
+        points = np.isin(target.owners, group.components, kind="sort")
         vertices[own], present[own] = _followed(mesh.part(own), target, points, hint, rough).vertices, True
     drawn = mesh.moved(vertices).part(present)
     drawn = drawn if rough else _with_volume(unfolded(_with_volume(drawn, target), 9), target)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anatomark.geometry import Mesh, Scan
+from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 from anatomark.shapes.cost import BoundaryCost, Profiles
 from anatomark.shapes.dictionary_cost import JointDictionaryCost
@@ -70,10 +71,22 @@ def _choose(profiles: Profiles, least_variance: float) -> tuple[np.ndarray, np.n
     """Each vertex's move in mm, and how far to trust it."""
     if not profiles.temperature:
         return profiles.cheapest(), np.ones(len(profiles.costs))
-    offsets, costs = profiles.offsets, np.ascontiguousarray(profiles.costs.T)  # NumPy is slow along short rows
-    least = costs.min(axis=0)
-    searched = costs.max(axis=0) > least
-    sums = offsets ** np.arange(3)[:, None] @ np.exp((least - costs) / profiles.temperature)
-    moments = sums[1:] / sums[0]
-    moves, variances = moments[0], np.maximum(moments[1] - moments[0] ** 2, 0)
+    offsets = np.asarray(profiles.offsets, float)
+    searched, moves, variances = _expected(profiles.costs, offsets, 1 / profiles.temperature)
     return moves, (searched + 1e-6) / (variances + np.ptp(offsets) ** 2 * least_variance)
+
+
+@kernel
+def _expected(costs: np.ndarray, offsets: np.ndarray, sharpness: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row, whether its costs differ, and the mean and variance of the `offsets` under their softmax."""
+    searched, means, variances = np.empty(len(costs), np.bool_), np.empty(len(costs)), np.empty(len(costs))
+    for n in range(len(costs)):
+        least = most = costs[n, 0]
+        for k in range(len(offsets)):
+            least, most = min(least, costs[n, k]), max(most, costs[n, k])
+        total = first = second = 0.0
+        for k, offset in enumerate(offsets):
+            weight = np.exp(np.float32((least - costs[n, k]) * sharpness)) if most > least else 1.0
+            total, first, second = total + weight, first + weight * offset, second + weight * offset * offset
+        searched[n], means[n], variances[n] = most > least, first / total, max(second / total - (first / total) ** 2, 0)
+    return searched, means, variances

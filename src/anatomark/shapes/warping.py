@@ -3,7 +3,7 @@
 import numpy as np
 
 from anatomark.geometry.alignment import Pulls
-from anatomark.geometry.cloud import Cloud
+from anatomark.geometry.cloud import Cloud, bounds
 from anatomark.runtime.compiled import kernel
 
 _FRICTION = 0.25  # the weight of a pull along the surface, beside one across it
@@ -13,22 +13,13 @@ _MOST_NODES = 40**3
 
 def warped(points: np.ndarray, pulled: Cloud, pulls: Pulls, cell: float) -> np.ndarray:
     """`points` (n, 3) after a move that varies over about `cell` mm, and follows the `pulls` on those of `pulled`."""
-    low, high = _bounds(points)
-    cell = max(cell, float(np.cbrt(np.prod(high - low) / _MOST_NODES)))
+    low, high = bounds(points)
+    cell = max(cell, float(np.cbrt((high - low).prod() / _MOST_NODES)))
     shape = ((high - low) / cell).astype(int) + 2
     origin = (low + high - (shape - 1) * cell) / 2
     sums = np.zeros((*shape, 12), np.float32)
     _gather(sums, (pulled.points - origin) / cell, pulled.normals, pulls.offsets, pulls.weights)
     return _displaced(points, origin, cell, _solved(sums))
-
-
-@kernel
-def _bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    low, high = points[0].copy(), points[0].copy()
-    for n in range(len(points)):
-        for axis in range(3):
-            low[axis], high[axis] = min(low[axis], points[n, axis]), max(high[axis], points[n, axis])
-    return low, high
 
 
 @kernel
@@ -45,17 +36,21 @@ def _gather(sums: np.ndarray, places: np.ndarray, normals: np.ndarray, pulls: np
             i, j, k, share = _corner(places[n, 0], places[n, 1], places[n, 2], corner, sums.shape)
             for term in range(12):
                 sums[i, j, k, term] += np.float32(share) * terms[term]
-    before = 1
+    old, new = np.empty(sums.size, np.float32), sums.reshape(-1)
     for axis in range(3):
-        rows = sums.reshape(before, sums.shape[axis], -1)
-        before *= sums.shape[axis]
-        old = rows.copy()
-        for a in range(rows.shape[0]):
-            for b in range(1, rows.shape[1]):
-                for c in range(rows.shape[2]):
-                    rows[a, b, c] += np.float32(0.5) * old[a, b - 1, c]
-                for c in range(rows.shape[2]):
-                    rows[a, b - 1, c] += np.float32(0.5) * old[a, b, c]
+        step = sums.strides[axis] // sums.itemsize
+        run = step * sums.shape[axis]
+        for n in range(len(new)):
+            old[n] = np.float32(0.5) * new[n]
+        for first in range(0, len(new), run):
+            _add_to(new[first + step : first + run], old[first : first + run - step])
+            _add_to(new[first : first + run - step], old[first + step : first + run])
+
+
+@kernel
+def _add_to(sums: np.ndarray, terms: np.ndarray) -> None:
+    for n in range(len(sums)):
+        sums[n] += terms[n]
 
 
 @kernel
