@@ -135,7 +135,7 @@ def test_a_fit_removes_a_leak_that_it_cannot_move_an_edge_for():
     assert np.array_equal(chances.likeliest(), block(slice(11)))
 
 
-@pytest.mark.parametrize(("boldness", "share"), [(1, 0), (3, 0.27)])
+@pytest.mark.parametrize(("boldness", "share"), [(1, 0), (3, 0.26)])
 def test_stains_change_whole_structures_and_nothing_else(boldness, share):
     classes, rng, stained = np.arange(4).repeat(16).reshape(4, 4, 4), np.random.default_rng(0), []
     for _ in range(400):

@@ -19,10 +19,11 @@ from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.region import Region
 from anatomark.training.folds import folds
 
-_STEPS, _USUAL_SURFACE = 6500, 50_000  # at an effort of 1, for structures with so many voxel faces in all
-_GROWTH, _MOST_GROWTH = 0.15, 1.25  # a power of the surface; more of it has more to learn
+_STEPS, _USUAL_SURFACE = 7200, 50_000  # at an effort of 1, for structures with so many voxel faces in all
+_GROWTH, _MOST_GROWTH = 0.08, 1.13  # a power of the surface; more of it has more to learn
 _FEWEST_STEPS, _ENOUGH_CASES = 150, 8  # fewer cases are learnt by heart in fewer steps
-_VARIED_CASES, _BOLDNESS = 50, 0.28  # with fewer, augmentation is bolder by this power of the shortfall
+# The more often a case is seen, the bolder its augmentation: by the cube root of its steps over so many.
+_STEPS_A_CASE, _STEPS_A_CASE_WITH_AN_ATLAS, _MOST_BOLDNESS = 30, 100, 3
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made
 _HELD_ONE_IN, _MOST_HELD = 5, 12
 _CATCHING_UP = 3  # times as often as the others, held cases are drawn once they join
@@ -85,7 +86,8 @@ def train_network(
     steps = _STEPS * context.effort * min((surface / _USUAL_SURFACE) ** _GROWTH, _MOST_GROWTH)
     steps *= min(len(numbers) / _ENOUGH_CASES, 1) ** 0.5
     volumes = np.where(classes.members, [own.volume for own in structures], np.inf).min(axis=1) / voxel
-    plan = Descent(boldness=max(_VARIED_CASES / len(numbers), 1) ** _BOLDNESS)
+    repeats = steps / len(numbers) / (_STEPS_A_CASE_WITH_AN_ATLAS if reader.atlas else _STEPS_A_CASE)
+    plan = Descent(boldness=float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS)))
     learner = Learner(reader, volumes, max(round(steps), _FEWEST_STEPS), context, plan)
     first_anchor = named if len(cases.examples[numbers[0]].positions) > named else 0
     labeller = NetworkLabeller(learner.net, classes.members, structures, first_anchor, np.zeros(3))

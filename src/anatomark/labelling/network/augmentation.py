@@ -1,6 +1,6 @@
 """Random changes of a scan's shape and contrast, one effect each. Spreads are standard deviations.
 
-A `boldness` above 1 widens the changes, to stand in for the variety that a few cases lack.
+A `boldness` above 1 widens the changes, to stand in for the variety that the cases lack.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,8 +23,8 @@ _WAVENUMBERS, _SHADING_WAVENUMBERS = (4, 16), (2, 8)  # radians across the anato
 _GAIN, _BEND, _OFFSET, _TWIST, _SHADING = 0.15, 0.17, 0.015, 0.28, 0.15
 _WITHOUT_COILS = 0.4  # of the gain and the shading, where values have a fixed scale as in CT
 _NOISE = 0.03
-_OF_BOLDNESS = 0.4  # the power by which curves and noise follow it
-_STAIN, _STAINED = 0.22, 0.3  # the spread of a class's value, and the most crops that have it changed
+_OF_BOLDNESS = 0.25  # the power by which curves and noise follow it
+_STAIN, _STAINED = 0.22, 0.13  # the spread of a class's value, and the share of crops for each unit of boldness over 1
 _SPOTS, _SPOTTED = 3, 0.3  # the most in a crop, and each one's chance
 _SPOT_RADII, _SPOT_SPREAD = (2.5, 10), 9  # in finest voxels: their sizes, and their distance from the crop's middle
 
@@ -130,7 +130,7 @@ class Stains:
         rng: np.random.Generator,
     ) -> None:
         self._classes, self._shifts = classes, None
-        if rng.random() < _STAINED * (1 - boldness**-2):
+        if rng.random() < _STAINED * (boldness - 1):
             self._shifts = np.pad(rng.normal(0, _STAIN, (channels, beyond - 1)), ((0, 0), (1, 1))).astype(np.float32)
 
     def __call__(self, channel: int, values: np.ndarray, coordinates: Sequence[np.ndarray]) -> None:
