@@ -104,12 +104,14 @@ def find_sources(
             table = layouts.part(path, "cases.csv") if path.is_dir() else None
             table = table or (layouts.part(path.parent, "cases.csv") if path.name.startswith("images") else None)
             if path.is_dir() and layouts.part(path, "cases.csv", "labels", "landmarks", "dataset.json"):
-                path = layouts.part(path, "images", "imagesTs", "imagesTr") or path
+                path = _folder_of_scans(path, warn)
             scans = images.find_scans(path)
             if warning := images.passed_over(path, scans):
                 warn(str(warning))
             if series and path.is_dir() and bids.find_scans(path):
-                scans = bids.of_kind(scans, series)
+                subjects, scans = set(map(bids.subject, bids.find_scans(path))), bids.of_kind(scans, series)
+                for subject in sorted(subjects - set(map(bids.subject, scans))) if scans else ():
+                    failures[subject] = f"none of its scans has {series!r} in its name"
             if not scans:
                 raise AnatomarkError(
                     "it holds no scans", "give a volume file, a DICOM folder or a folder of either", file=path
@@ -152,6 +154,17 @@ def _possible_names(source: Source, shared_folder: Path | None) -> Iterator[str]
     if folder != shared_folder:
         yield f"{folder.name}_{source.case}"
     yield from (f"{source.case}_{number}" for number in count(2))
+
+
+def _folder_of_scans(root: Path, warn: Callable[[str], None]) -> Path:
+    """A data set's folder of scans, or itself without one."""
+    named = [own for name in ("images", "imagesTs", "imagesTr") if (own := layouts.part(root, name))]
+    if not named:
+        return root
+    loose = [path for path in images.find_scans(root) if path.is_file()]
+    if others := [path.name for path in (*named[1:], *loose)]:
+        warn(f"{root}: only {named[0].name} is predicted; give {listed(others, 20)} too if that is meant")
+    return named[0]
 
 
 def _rows(table: Path | None, cases: list[str]) -> layouts.Covariates:
