@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from anatomark.learning.optimiser import WhitenedSteps
+from anatomark.learning.optimiser import Arrays, WhitenedSteps
 from anatomark.runtime.compiled import kernel
 from anatomark.runtime.registry import stored
 from anatomark.runtime.scratch import scratch
@@ -61,27 +61,22 @@ def train_network(
     steps = max(int(samples // batch), 1)
     features, targets = supply(min(_POOL, steps * batch))
     sizes = [features.shape[1], *hidden, outputs]
-    layers = [initial_layer(rng, m, n, 1.0) for m, n in pairwise(sizes)]
+    layers = tuple(initial_layer(rng, m, n, 1.0) for m, n in pairwise(sizes))
     layers[0][:-1] /= features.std(axis=0).mean() + 1e-6
     layers[0][-1] = -features.mean(axis=0) @ layers[0][:-1]
     layers[-1][:] *= 0.1
-    optimisers = [WhitenedSteps(layer) for layer in layers]
-    order = rng.permutation(len(features))
+    inputs = tuple(np.ones((batch, len(layer)), np.float32) for layer in layers)
+    gradients = tuple(np.empty((batch, layer.shape[1]), np.float32) for layer in layers)
+    optimiser, order = WhitenedSteps(layers), rng.permutation(len(features))
     for step in range(steps):
         if len(order) < batch:
             features, targets = supply(min(_POOL, max(steps - step, 4) * batch))
             order = rng.permutation(len(features))
         rows, order = order[:batch], order[batch:]
-        activations = _forward(layers, features[rows])
-        gradient = loss(activations[-1], targets[rows]).astype(np.float32, copy=False)
-        rate = _STEP * step_length(step, steps)
-        for depth in reversed(range(len(layers))):
-            inputs, own = activations[depth], gradient
-            if depth:
-                gradient = own @ layers[depth][:-1].T
-                gradient *= inputs > 0
-            optimisers[depth].step(inputs, own, rate)
-    return Network(tuple(layers))
+        gradients[-1][:] = loss(_forward(layers, features, rows, inputs), targets[rows])
+        _backward(layers, inputs, gradients)
+        optimiser.step(inputs, gradients, _STEP * step_length(step, steps))
+    return Network(layers)
 
 
 def initial_layer(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> np.ndarray:
@@ -99,17 +94,35 @@ def affine(layer: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return values
 
 
-def _forward(layers: Sequence[np.ndarray], features: np.ndarray) -> list[np.ndarray]:
-    activations = [features]
-    for depth, layer in enumerate(layers):
-        values = affine(layer, activations[-1])
-        activations.append(values if depth == len(layers) - 1 else np.maximum(values, 0, out=values))
-    return activations
+@kernel
+def _forward(layers: Arrays, features: np.ndarray, rows: np.ndarray, inputs: Arrays) -> np.ndarray:
+    """The outputs for these `rows` of `features`. Each layer's `inputs` are filled in, but for their last column."""
+    for n, row in enumerate(rows):
+        source, out = features[row], inputs[0][n]
+        for m in range(len(source)):
+            out[m] = source[m]
+    for depth in range(1, len(layers)):
+        values, active = inputs[depth - 1] @ layers[depth - 1], inputs[depth]
+        for n in range(len(values)):
+            for m in range(values.shape[1]):
+                active[n, m] = max(values[n, m], np.float32(0))
+    return inputs[-1] @ layers[-1]
+
+
+@kernel
+def _backward(layers: Arrays, inputs: Arrays, gradients: Arrays) -> None:
+    """Fill in the `gradients` at each layer's outputs, from the last."""
+    for depth in range(len(layers) - 1, 0, -1):
+        gradient, active = gradients[depth - 1], inputs[depth]
+        np.dot(gradients[depth], layers[depth][:-1].T, gradient)
+        for n in range(len(gradient)):
+            for m in range(gradient.shape[1]):
+                gradient[n, m] *= np.float32(active[n, m] > 0)
 
 
 @kernel
 def _evaluate(features: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The last of `_forward`. Those arrays are so small that making them costs as much as their sums."""
+    """The outputs alone. The layers' arrays are so small that making them costs as much as their sums."""
     stride = (sizes.max() // LANES + 1) * LANES
     out, buffers = np.empty((len(features), sizes[-1]), np.float32), scratch(2 * _CHUNK * stride)
     for first in range(0, len(features), _CHUNK):

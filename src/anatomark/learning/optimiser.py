@@ -6,41 +6,61 @@ it by the covariances of a layer's inputs and of its output gradients lets fine 
 
 import numpy as np
 
+from anatomark.runtime.compiled import kernel
+
+Arrays = tuple[np.ndarray, ...]  # one for each layer
+
 _MOMENTUM = 0.9
 _INPUT_DAMPING, _OUTPUT_DAMPING = 1.0, 0.3  # in mean variances
 
 
 class WhitenedSteps:
-    """Moves one layer's `weights` (inputs + 1, outputs) in place, by a set change to the layer's outputs."""
+    """Moves the `layers` (inputs + 1, outputs) in place, each by a set change to its outputs.
 
-    def __init__(self, weights: np.ndarray) -> None:
-        self._weights, self._steps = weights, 0
-        self._momentum, self._gradient = np.zeros_like(weights), np.zeros_like(weights)
-        self._input_moments, self._output_moments = (np.zeros((n, n), np.float32) for n in weights.shape)
+    One kernel moves them all, so that other threads need not wait for the interpreter.
+    """
 
-    def step(self, inputs: np.ndarray, gradient: np.ndarray, length: float) -> None:
-        """`gradient` is the loss's with respect to the outputs for these `inputs`."""
+    def __init__(self, layers: Arrays) -> None:
+        self._layers, self._momenta, self._steps = layers, tuple(map(np.zeros_like, layers)), 0
+        self._moments = [np.zeros((n, n), np.float32) for side in (0, 1) for n in (own.shape[side] for own in layers)]
+
+    def step(self, inputs: Arrays, gradients: Arrays, length: float) -> None:
+        """Each layer's `inputs` end in a column of ones, and its `gradients` are the loss's at its outputs."""
         if self._steps < 8 or self._steps % (16 if self._steps < 400 else 32) == 0:
-            with_bias = np.hstack([inputs, np.ones((len(inputs), 1), np.float32)])
-            self._input_moments = 0.9 * self._input_moments + with_bias.T @ with_bias
-            self._output_moments = 0.9 * self._output_moments + gradient.T @ gradient
+            for moments, rows in zip(self._moments, (*inputs, *gradients), strict=True):
+                moments *= 0.9
+                moments += rows.T @ rows
         if self._steps in (0, 7, 48) or self._steps % 192 == 0:
-            self._invert()
+            self._before = tuple(map(_of_inputs, self._moments[: len(inputs)]))
+            self._after = tuple(map(_of_outputs, self._moments[len(inputs) :]))
         self._steps += 1
-        np.matmul(inputs.T, gradient, out=self._gradient[:-1])
-        self._gradient[-1] = gradient.sum(axis=0)
-        self._momentum *= _MOMENTUM
-        self._momentum += self._gradient
-        direction = self._before @ self._momentum @ self._after
-        direction *= length / (np.sqrt(max(float(np.vdot(direction, self._momentum)), 0) / gradient.shape[1]) + 1e-20)
-        self._weights -= direction
+        _step(self._layers, self._momenta, self._before, self._after, inputs, gradients, length)
 
-    def _invert(self) -> None:
-        inputs, outputs = self._input_moments / self._input_moments[-1, -1], self._output_moments
-        variance = max(float(np.trace(inputs) - inputs[-1] @ inputs[-1]) / len(inputs), 1e-4)
-        self._before = _damped_inverse(inputs, _INPUT_DAMPING * variance)
-        self._after = _damped_inverse(outputs / (np.trace(outputs) / len(outputs) + 1e-20), _OUTPUT_DAMPING)
+
+@kernel
+def _step(
+    layers: Arrays, momenta: Arrays, before: Arrays, after: Arrays, inputs: Arrays, gradients: Arrays, length: float
+) -> None:
+    for depth in range(len(layers)):
+        weights, momentum = layers[depth].ravel(), momenta[depth].ravel()
+        gradient = (inputs[depth].T @ gradients[depth]).ravel()
+        for n in range(len(momentum)):
+            momentum[n] = np.float32(_MOMENTUM) * momentum[n] + gradient[n]
+        direction = (before[depth] @ momenta[depth] @ after[depth]).ravel()
+        gain = np.float32(length / (np.sqrt(max(direction @ momentum, 0) / len(after[depth])) + 1e-20))
+        for n in range(len(weights)):
+            weights[n] -= gain * direction[n]
+
+
+def _of_inputs(moments: np.ndarray) -> np.ndarray:
+    moments = moments / moments[-1, -1]
+    variance = max(float(np.trace(moments) - moments[-1] @ moments[-1]) / len(moments), 1e-4)
+    return _damped_inverse(moments, _INPUT_DAMPING * variance)
+
+
+def _of_outputs(moments: np.ndarray) -> np.ndarray:
+    return _damped_inverse(moments / (np.trace(moments) / len(moments) + 1e-20), _OUTPUT_DAMPING)
 
 
 def _damped_inverse(moments: np.ndarray, damping: float) -> np.ndarray:
-    return np.linalg.inv(moments + damping * np.eye(len(moments))).astype(np.float32)
+    return np.linalg.inv(moments + damping * np.eye(len(moments))).astype(np.float32, order="C")
