@@ -1,15 +1,15 @@
 """How many badly placed landmarks are flagged, and how many sound cases, with thresholds chosen on other folds.
 
-    python benchmarks/landmark_flags.py COHORT/train [COHORT/train ...] [--effort 0.12]
+    python benchmarks/landmark_flags.py COHORT/train [COHORT/train ...] [--effort 1] [--seed 0]
 
-Each cohort is cut into three folds, and the landmark stages alone are trained without each. A fold is judged by a
-calibration fitted to its cohort's other folds, and by the thresholds that do best on the other folds of all cohorts.
-A landmark is bad if it errs by over three times its mean error in those folds, and a case is sound if it has none.
+Each cohort is cut into three folds, and the landmark stages alone are trained without each: in full, and as briefly
+as `train` does to calibrate. A fold's full model is judged by a calibration fitted to the brief models' trials on the
+other folds, and by the threshold that does best on the other folds of all cohorts.
+A landmark is bad if it errs by over three times its mean error in those trials, and a case is sound if it has none.
 """
 
 import argparse
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
@@ -22,12 +22,9 @@ from anatomark.model.review import Review
 from anatomark.preparation import prepare
 from anatomark.training.folds import folds
 
-FOLDS, BAD, MOST_SOUND_FLAGGED = 3, 3, 1 / 6
+FOLDS, BAD, MOST_SOUND_FLAGGED, BRIEF = 3, 3, 1 / 6, 0.12
 # Of those that flag equally many bad landmarks, the one that flags the fewest sound cases is taken.
-REVIEWS = [
-    Review(familiar=familiar, probable=probable, radius_spread=spread / 100)
-    for familiar, probable, spread in product((0.95, 0.99, 0.8), (0.9, 0.8, 0.7, 0.5), range(12, 31))
-]
+REVIEWS = [Review(suspicion_spread=spread / 100) for spread in range(40, 121, 2)]
 
 
 @dataclass(frozen=True)
@@ -53,17 +50,22 @@ def train(prepared, cases, effort):
     return train_landmarks(examples, annotations.landmarks.shape[1], annotations.pose_varies, context, None, True)
 
 
-def judged(cohort, prepared, parts, models):
+def tried(prepared, parts, models):
     truth, trials = prepared.annotations.landmarks, {}
     for part, model in zip(parts, models, strict=True):
         for n in part:
             placement = model.place(prepared.examples[n].scan)
             errors = np.linalg.norm(placement.positions[: truth.shape[1]] - truth[n], axis=1)
             trials[n] = Trial(n, placement, errors, np.zeros(len(errors), bool), {}, {}, {})
+    return trials
+
+
+def judged(cohort, prepared, parts, models, brief_models):
+    trials, brief = tried(prepared, parts, models), tried(prepared, parts, brief_models)
+    absent = prepared.annotations.missing.any(axis=0)
     for fold, (part, model) in enumerate(zip(parts, models, strict=True)):
-        reaches, others = [net.reach / 2 for net in model.nets[: truth.shape[1]]], sorted(trials.keys() - part)
-        absent = prepared.annotations.missing.any(axis=0)
-        calibration = Calibration.fit([trials[n] for n in others], (), np.array(reaches), absent)
+        reaches = np.array([net.reach / 2 for net in model.nets[: len(absent)]])
+        calibration = Calibration.fit([brief[n] for n in sorted(brief.keys() - part)], (), reaches, absent)
         for n in part:
             findings, scan = Findings(trials[n].placement, {}), prepared.examples[n].scan
             verdict = Pipeline(model, (), (), None, ()).judge(scan, findings, calibration)
@@ -103,14 +105,16 @@ def main(options):
     for path in options.data:
         dataset = open_dataset(path)
         prepared = prepare(dataset, anchors_each=False)
-        parts = folds([case.group for case in dataset.cases], FOLDS)
-        models = [train(prepared, sorted(prepared.examples.keys() - part), options.effort) for part in parts]
-        cases += judged(path, prepared, parts, models)
+        parts = folds([case.group for case in dataset.cases], FOLDS, options.seed)
+        kept = [sorted(prepared.examples.keys() - part) for part in parts]
+        full, brief = ([train(prepared, own, share * options.effort) for own in kept] for share in (1, BRIEF))
+        cases += judged(path, prepared, parts, full, brief)
     report(cases)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="+")
-    parser.add_argument("--effort", type=float, default=0.12)
+    parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--seed", type=int, default=0, help="of the folds")
     main(parser.parse_args())

@@ -55,7 +55,7 @@ def test_radii_hold_about_nine_in_ten_unseen_landmarks(training):
 
 @pytest.mark.parametrize("landmarks", [3, 50, 1000])
 def test_chance_alone_flags_one_case_in_six_however_many_landmarks_it_has(landmarks):
-    review = Review()
+    review = Review(radius_spread=0.16)
     radii = np.random.default_rng(0).lognormal(0, review.radius_spread, (1000, landmarks))
     assert np.mean(radii.max(axis=1) > review.widest(landmarks)) == pytest.approx(1 / 6, abs=0.04)
 

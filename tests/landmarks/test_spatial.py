@@ -70,6 +70,14 @@ def test_without_candidates_the_location_stands(model):
     assert not detected.any() and np.linalg.norm(positions - TRUTH - 5, axis=1).max() < 8
 
 
+def test_a_displaced_landmark_is_the_surprising_one_in_any_pose(model):
+    rotation, displaced = random_rotations(np.random.default_rng(4), 1)[0], TRUTH.copy()
+    displaced[4] += (0, 15, 0)
+    sound, surprises = (model.surprises(own @ rotation.T, rotation) for own in (TRUTH, displaced))
+    assert sound.max() < 4 < surprises[4] == surprises.max()
+    np.testing.assert_allclose(surprises, model.surprises(displaced + 500, np.eye(3)), rtol=1e-5)
+
+
 def test_one_landmark_is_enough_to_complete_the_rest(model):
     known = np.where(np.arange(7)[:, None] == 2, TRUTH, np.nan)
     assert np.linalg.norm(model.complete(known, np.eye(3), 1.0) - TRUTH, axis=1).max() < 8

@@ -56,6 +56,7 @@ class Placement:
 
     `agreement` is that of the locator's probes. `likeness` is each landmark's support among the networks' candidates,
     from 0 to 1, and `evidence` about its mean over those in view. `errors` are rough standard errors in mm.
+    `surprises` are the landmarks' distances from where the others would put them, in standard deviations.
 
     A surface has three more: each landmark's chance of being `in_view` and not broken off, the specimen's `size` beside
     the usual one, and whether it is `mirrored`, if it has a side.
@@ -68,6 +69,7 @@ class Placement:
     positions: np.ndarray
     errors: np.ndarray
     likeness: np.ndarray
+    surprises: np.ndarray
     in_view: np.ndarray | None = None
     size: float = 1.0
     mirrored: bool | None = None
@@ -138,7 +140,8 @@ class LandmarkModel:
             positions = np.where(trusted[:, None], agreed, chosen)
         evidence = max(self._evidence(scan, guess.candidates, at) for at in (guess.chosen, positions))
         likeness = self._support(guess.candidates if self.detector else candidates, positions)
-        return Placement(agreement, evidence, candidates, rotation, positions, errors, likeness)
+        surprises = self.spatial.surprises(np.where(trusted[:, None], refined, chosen), rotation)
+        return Placement(agreement, evidence, candidates, rotation, positions, errors, likeness, surprises)
 
     def _evidence(self, scan: Scan, candidates: Sequence[Candidates], positions: np.ndarray) -> float:
         """The mean support of the landmarks in view."""

@@ -71,6 +71,12 @@ class SpatialModel:
         """The likeliest position of every landmark, from those that are not NaN and their standard `errors`."""
         return self._likeliest(positions @ rotation, errors).reshape(-1, 3) @ rotation.T
 
+    def surprises(self, positions: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+        """How far each landmark lies from where all the others would put it, in standard deviations."""
+        offsets = positions @ rotation - self.mean
+        pull = (self._precision @ (offsets - offsets.mean(axis=0)).ravel()).reshape(-1, 3, 1)
+        return np.sqrt(np.sum(pull * np.linalg.solve(_diagonal_blocks(self._precision), pull), axis=(1, 2)))
+
     def choose(
         self, candidates: Sequence[Candidates], location: Location, error: float, view: Grid
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -118,6 +124,10 @@ class SpatialModel:
         each_axis += settings.size_spread**2 * self.mean @ self.mean.T
         modes = self.modes.reshape(-1, self.mean.size)
         return np.kron(each_axis, np.eye(3)) + settings.mode_share * modes.T @ modes
+
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        return np.linalg.inv(self._prior)
 
     def _observing(self, observed: np.ndarray, errors: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Which coordinates are known, and the covariance of their noisy observations."""

@@ -9,6 +9,7 @@ from scipy.special import expit, logit, ndtr
 from anatomark.geometry import Grid, Mesh, Scan
 from anatomark.landmarks.placing import Placement
 from anatomark.learning.platt import PlattScaling
+from anatomark.model.suspicion import SuspicionScale
 from anatomark.runtime.registry import stored
 
 _COVERAGE = 0.9
@@ -120,6 +121,7 @@ class Calibration:
     radius_in_deviations: float = 2.5  # 90% of a round 3D Gaussian lies this near to its centre
     # Of a landmark's usual radius. The final networks scatter less than a fold's, but do not err as much less.
     least_radius: float = 0.85
+    suspicion: SuspicionScale | None = None
     measured: bool = True  # and not assumed, for the landmarks or for all structures
 
     @classmethod
@@ -148,6 +150,7 @@ class Calibration:
             PlattScaling.adjust(_log_odds(likeness[known]), (errors.data < reaches * sizes)[known]),
             may_be_absent,
             QualityScale.fit_all([np.reshape(own, (-1, 2)) for own in pairs]),
+            suspicion=SuspicionScale.fit([trial.placement for trial in trials], known) if known.any() else None,
             measured=not labels or any(trial.dice for trial in trials),
         )
 

@@ -8,6 +8,7 @@ Kind = Literal[
     "unfamiliar scan",
     "improbable landmark",
     "vague landmark",
+    "suspect landmark",
     "structure not found",
     "low quality",
     "voxels without values",
@@ -19,6 +20,7 @@ _SENTENCES: dict[Kind, str] = {
     "unfamiliar scan": "the scan is unlike the training scans",
     "improbable landmark": "landmark {} is uncertain",
     "vague landmark": "landmark {} is uncertain",
+    "suspect landmark": "landmark {} is uncertain",
     "structure not found": "{} was not found",
     "low quality": "{} has a low quality score",
     "voxels without values": "{} touches voxels that are NaN or infinite",
@@ -31,7 +33,8 @@ class Doubt(str):
 
     `landmark` or `structure` names what it is about; both are None if it is about the scan. `value` is the measure that
     crossed `threshold`: the chance that the scan shows the anatomy, a landmark's probability, a vague landmark's radius
-    in mm, or a structure's quality. It is None for a structure out of view, and for the last two kinds.
+    in mm, by how many standard deviations a suspect one looks worse than usual, or a structure's quality. It is None
+    for a structure out of view, and for the last two kinds.
 
     >>> doubt = Doubt.of("low quality", 0.61, 0.8, structure="liver")
     >>> doubt, doubt.structure, doubt.threshold

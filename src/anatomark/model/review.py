@@ -21,14 +21,19 @@ class Review:
     probable: float = 0.5  # a landmark's probability
     may_be_in_view: float = 0.3  # with a smaller chance of lying in the scan, a low probability is no cause for doubt
     widest_radius: float = 2.5  # times the landmark's usual one, since some are vague in every scan
-    radius_spread: float | None = 0.16  # the deviation of the logarithm of that factor, over sound cases
-    sound_flagged: float = 1 / 6  # the share of sound cases in which some radius may be called too wide
+    radius_spread: float | None = None  # of that factor's logarithm, in stored models that judge by the radius alone
+    sound_flagged: float = 1 / 6  # the share of sound cases in which chance alone may make some landmark stand out
+    suspicion_spread: float = 0.82  # the deviation of a sound landmark's suspicion
+
+    def by_chance(self, landmarks: int) -> float:
+        """The standard deviations that the worst of so many sound landmarks seldom passes."""
+        return float(-ndtri(self.sound_flagged / max(landmarks, 1)))
 
     def widest(self, landmarks: int) -> float:
-        """Times its usual radius, beyond which a landmark is vague. Among many, one is often wide by chance."""
+        """Times its usual radius, beyond which a landmark is vague."""
         if self.radius_spread is None:
             return self.widest_radius
-        return min(self.widest_radius, float(np.exp(-self.radius_spread * ndtri(self.sound_flagged / landmarks))))
+        return min(self.widest_radius, float(np.exp(self.radius_spread * self.by_chance(landmarks))))
 
     def doubts(
         self,
@@ -48,12 +53,16 @@ class Review:
             yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar, differences=[*differences])
         if not calibration.measured:
             yield Doubt.of("not calibrated", None, 0)
-        widest = self.widest(max(len(landmarks), 1)) * calibration.usual_radii * verdict.placement.size
+        widest = self.widest(len(landmarks)) * calibration.usual_radii * verdict.placement.size
+        suspicions = calibration.suspicion(verdict.placement) if calibration.suspicion else np.nan * verdict.radii
+        most_suspicion = self.suspicion_spread * self.by_chance(len(landmarks))
         for n, name in enumerate(landmarks):
             if verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:
                 yield Doubt.of("improbable landmark", verdict.probabilities[n], self.probable, landmark=name)
             elif verdict.radii[n] > widest[n]:
                 yield Doubt.of("vague landmark", verdict.radii[n], widest[n], landmark=name)
+            elif verdict.present[n] and suspicions[n] > most_suspicion:
+                yield Doubt.of("suspect landmark", suspicions[n], most_suspicion, landmark=name)
         for (label, name), scale in zip(structures.items(), calibration.qualities, strict=True):
             if label not in verdict.segments:
                 least = calibration.least_quality(scale)

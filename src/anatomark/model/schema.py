@@ -31,6 +31,7 @@ SCHEMA = {
         ordinary_evidence=0.8,
         radius_in_deviations=2.5,
         least_radius=0,
+        suspicion=None,
         measured=True,
     ),
     "model": Part(
@@ -54,8 +55,15 @@ SCHEMA = {
     "pipeline": Part("landmarks labels structures labeller tips"),
     "quality-scale": Part("usual_confidence usual_dice doubtful", most_per_confidence=1.5),
     "review-thresholds": Part(
-        familiar=0.95, probable=0.7, may_be_in_view=0.3, widest_radius=2.5, radius_spread=None, sound_flagged=1 / 6
+        familiar=0.95,
+        probable=0.7,
+        may_be_in_view=0.3,
+        widest_radius=2.5,
+        radius_spread=None,
+        sound_flagged=1 / 6,
+        suspicion_spread=0.82,
     ),
+    "suspicion-scale": Part("usual spreads"),
     "usual-view": Part("voxels fields"),
     # Landmarks
     "landmark-model": Part("locator detector nets refines", settings=node("placing-settings"), upright_margin=None),

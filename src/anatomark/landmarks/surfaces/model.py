@@ -102,6 +102,7 @@ class SurfaceLandmarkModel:
             positions,
             size * errors,
             likeness,
+            spatial.surprises(refined, upright),
             in_view,
             size,
             None if self.mirror_cost is None else pose.mirrored,
