@@ -2,13 +2,13 @@
 
     python benchmarks/structure_flags.py COHORT/train [COHORT/train ...] --keep FOLDER [--effort 0.25]
 
-Each fold trains a model, which calibrates itself, and predicts the fold's cases. A cohort's thresholds are then chosen
-on the other cohorts alone, as a user's anatomy has no say in the defaults. The folds' scores are kept in FOLDER.
+Each fold trains a model, which calibrates itself, and predicts the fold's cases. A cohort's threshold, and the factor
+on its qualities' shortfalls, are then chosen on the other cohorts alone, as a user's anatomy has no say in the
+defaults. The folds' scores are kept in FOLDER.
 """
 
 import argparse
 import tempfile
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +20,8 @@ from anatomark.training.folds import folds
 
 FOLDS = 3
 POOR, GOOD = 0.1, 0.03  # in Dice below the structure's median: at least, and at most
-FALSE_ALARM_COST = 3  # flagging a tenth more of the good structures must find three tenths more of the poor ones
-DROPS = list(product((0.01, 0.02, 0.03, 0.05), (0.05, 0.1, 0.15, 0.2, 0.3, 0.4)))
+MOST_GOOD_FLAGGED = 0.1
+DROPS = np.arange(0.02, 0.1, 0.005)
 COLUMNS = [(name, float) for name in ("label", "dice", "quality", "usual", "doubtful", "printed")]
 
 
@@ -55,17 +55,27 @@ def cohort_scores(data, keep, effort, jobs):
 def counts(rows, drop=None):
     """(poor or good, flagged or in all), with the model's own thresholds or with those of `drop`."""
     below = np.array([np.median(rows["dice"][rows["label"] == row["label"]]) - row["dice"] for row in rows])
-    threshold = rows["usual"] - np.maximum(drop[0], drop[1] * (1 - rows["usual"])) if drop else rows["doubtful"]
+    threshold = rows["usual"] - drop if drop else rows["doubtful"]
     flagged = rows["quality"] < threshold
     return np.array([(flagged[kind].sum(), kind.sum()) for kind in (below >= POOR, below <= GOOD)])
 
 
 def best_drop(cohorts):
-    def worth(drop):
-        flagged, total = sum(counts(rows, drop) for rows in cohorts).T
-        return flagged / np.maximum(total, 1) @ (1, -FALSE_ALARM_COST)
+    """The smallest that flags few enough good structures."""
+    good = (sum(counts(rows, drop)[1] for rows in cohorts) for drop in DROPS)
+    return next(
+        (drop for drop, (flagged, total) in zip(DROPS, good, strict=True) if flagged <= MOST_GOOD_FLAGGED * total),
+        DROPS[-1],
+    )
 
-    return max(DROPS, key=worth)
+
+def unbiased(rows, others):
+    """`rows` with the factor that makes the mean quality of the `others` their mean Dice."""
+    rows, others = rows.copy(), np.concatenate(others)
+    rows["quality"] = np.clip(
+        1 - np.mean(1 - others["dice"]) / np.mean(1 - others["quality"]) * (1 - rows["quality"]), 0, 1
+    )
+    return rows
 
 
 def show(name, rows, nested, as_shipped):
@@ -88,14 +98,14 @@ def main():
         for data in arguments.data
     }
     print("| Cohort | Dice | Printed | Quality - Dice | Its size | Flagged: poor | good | As shipped: poor | good |")
-    nested = {
-        name: counts(rows, best_drop([other for other in cohorts.values() if other is not rows]))
-        for name, rows in cohorts.items()
-    }
+    scaled, nested = {}, {}
     for name, rows in cohorts.items():
-        show(name, rows, nested[name], counts(rows))
-    show("all", np.concatenate([*cohorts.values()]), sum(nested.values()), sum(map(counts, cohorts.values())))
-    print("chosen on all cohorts:", best_drop(cohorts.values()))
+        others = [other for other in cohorts.values() if other is not rows]
+        scaled[name] = unbiased(rows, others)
+        nested[name] = counts(scaled[name], best_drop([unbiased(other, others) for other in others]))
+        show(name, scaled[name], nested[name], counts(rows))
+    show("all", np.concatenate([*scaled.values()]), sum(nested.values()), sum(map(counts, cohorts.values())))
+    print(f"the drop chosen on all cohorts: {best_drop(cohorts.values()):.3f}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
-from anatomark.model.calibration import Calibration
+from anatomark.model.calibration import Calibration, QualityScale
 from anatomark.model.pipeline import Findings
 from anatomark.training.calibration_folds import Attempt, calibrate
 
@@ -28,3 +29,9 @@ def test_trials_pass_the_same_gates_as_predictions(training):
     assert foreign.dice == {1: 0, 2: 0} and foreign.missed.all() and np.isfinite(foreign.errors).all()
     assert vouched_for.dice == {1: 0.9, 2: 0.9} and vouched_for.missed.any()
     assert usual.dice == {1: 0.9, 2: 0.9} and not usual.missed.any()
+
+
+def test_a_surer_labeller_must_be_that_much_surer_for_the_same_quality():
+    (scale,) = QualityScale.fit_all([np.array([[0.9, 0.8]] * 5)])
+    assert (scale(0.9), scale.doubtful) == pytest.approx((0.8, 0.74))
+    assert scale.surer(2)(0.95) == pytest.approx(0.8)

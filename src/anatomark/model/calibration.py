@@ -1,7 +1,7 @@
 """Turning raw measures of doubt into probabilities, radii and quality scores, from scans left out of training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
@@ -17,8 +17,7 @@ _COVERAGE = 0.9
 _POOLED_SCANS = 8
 # About what models from one specimen show on others: the evidence, the 90% radius in raw errors, and the odds.
 _ASSUMED_EVIDENCE, _ASSUMED_FACTOR, _ASSUMED_ODDS = 0.5, 2.0, PlattScaling(1, 1.5)
-# A quality is doubtful this far below the usual one, or by this share of the usual shortfall if that is more.
-_LEAST_DROP, _DROP = 0.02, 0.15
+_DROP = 0.06  # below the usual quality, from which one is doubtful; `benchmarks/structure_flags.py` chooses it
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +68,12 @@ class QualityScale:
             )
             usual = float(np.median(own[:, 0]))
             dice = max(1 - ratio * usual, 0.05)
-            scales.append(cls(1 - usual, dice, dice - max(_LEAST_DROP, _DROP * (1 - dice))))
+            scales.append(cls(1 - usual, dice, dice - _DROP))
         return tuple(scales)
+
+    def surer(self, factor: float) -> "QualityScale":
+        """For a labeller that is as good, but whose confidence falls short of one by `factor` times less."""
+        return replace(self, usual_confidence=1 - (1 - self.usual_confidence) / factor)
 
     def __call__(self, confidence: float) -> float:
         shortfall = (1 - self.usual_dice) * (1 - confidence) / max(1 - self.usual_confidence, 1e-3)

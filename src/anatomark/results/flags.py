@@ -12,6 +12,7 @@ _MEASURES = {
     "unfamiliar scan": "chance of the anatomy",
     "improbable landmark": "probability",
     "vague landmark": "radius in mm",
+    "suspect landmark": "deviations worse than usual",
     "structure not found": "quality",
     "low quality": "quality",
 }

@@ -167,29 +167,6 @@ def truncated(typing: Any, vector: Any) -> Any:
     return _vector(_vector), lambda _, builder, __, values: builder.sitofp(builder.fptosi(values[0], _INTS), _VECTOR)
 
 
-@intrinsic
-def gather_pairs(typing: Any, array: Any, i: Any, j: Any, k: Any, at: Any) -> Any:
-    """For each lane's index [i, j, k] into a 3D array of bytes or floats: the value `at` places on, and the next."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        own, word = context.make_array(array)(context, builder, values[0]), ir.IntType(32)
-        index = builder.fptosi(values[1], _INTS)
-        for size, further in zip(cgutils.unpack_tuple(builder, own.shape)[1:], values[2:4], strict=True):
-            index = builder.mul(index, _repeated(builder, builder.trunc(size, word)))
-            index = builder.add(index, builder.fptosi(further, _INTS))
-        bits, start = array.dtype.bitwidth, builder.gep(own.data, [values[4]])
-        pairs = ir.VectorType(ir.IntType(2 * bits), LANES)(None)
-        for lane in map(word, range(LANES)):
-            place = builder.gep(start, [builder.zext(builder.extract_element(index, lane), ir.IntType(64))])
-            pair = builder.load(builder.bitcast(place, ir.IntType(2 * bits).as_pointer()), align=1)
-            pairs = builder.insert_element(pairs, pair, lane)
-        both = builder.bitcast(pairs, ir.VectorType(context.get_data_type(array.dtype), 2 * LANES))
-        halves = [builder.shuffle_vector(both, both, _INTS(list(range(n, 2 * LANES, 2)))) for n in range(2)]
-        return cgutils.pack_array(builder, [builder.uitofp(half, _VECTOR) if bits == 8 else half for half in halves])
-
-    return types.UniTuple(_vector, 2)(array, _vector, _vector, _vector, types.intp), build
-
-
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:

@@ -20,6 +20,7 @@ from anatomark.training.stages import Methods, learn_shapes, train_pipeline
 
 _FOLDS = 3
 _EFFORT = 0.12  # of the model's, so that all folds together cost about a third of it
+_SURER = 1.15  # a network's last steps, which follow its trials, make it surer but hardly better
 _MOST_TRIALS_A_FOLD = 20  # spread over the fold
 
 
@@ -87,7 +88,10 @@ def calibrate(
         verdict = attempt.pipeline.judge(prepared.examples[case].scan, attempt.findings, calibration)
         return _trial(prepared, case, verdict, attempt.trial.dice, attempt.unseen)
 
-    return calibration, tuple(map(judged, attempts))
+    trials = tuple(map(judged, attempts))
+    if isinstance(pipeline.labeller, NetworkLabeller) and calibration.measured:
+        calibration = replace(calibration, qualities=tuple(scale.surer(_SURER) for scale in calibration.qualities))
+    return calibration, trials
 
 
 def _dice(pipeline: Pipeline, prepared: TrainingSet, case: int, verdict: Verdict) -> dict[int, float]:
