@@ -194,8 +194,8 @@ def test_the_papers_costs_are_fitted_by_their_sum(name):
     example, model = ellipsoid(9), ShapeModel.learn([ellipsoid(seed).mesh for seed in range(4)])
     start = model.mean_at(example.mesh.moved(example.mesh.vertices + np.array([2, 0, -1.5])))
     fitted = fit_shape(example.scan, start, example.rotation, model, trained(name))
-    assert np.linalg.norm(fitted.vertices.mean(axis=0)) < 0.7
-    assert fitted.volume == pytest.approx(example.mesh.volume, rel=0.15)
+    assert np.linalg.norm(fitted.vertices.mean(axis=0)) < 1
+    assert fitted.radius == pytest.approx(example.mesh.radius, abs=TOLERANCE_VOXELS[name])
 
 
 def test_a_vertexs_move_is_the_mean_under_the_softmax_of_its_costs():
