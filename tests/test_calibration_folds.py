@@ -35,3 +35,14 @@ def test_a_surer_labeller_must_be_that_much_surer_for_the_same_quality():
     (scale,) = QualityScale.fit_all([np.array([[0.9, 0.8]] * 5)])
     assert (scale(0.9), scale.doubtful) == pytest.approx((0.8, 0.74))
     assert scale.surer(2)(0.95) == pytest.approx(0.8)
+
+
+def test_a_mask_far_larger_than_any_in_training_is_not_trusted(training):
+    pipeline, scan = training.model.pipeline, training.prepared.examples[0].scan
+    start, structures = pipeline.start(scan, pipeline.landmarks.place(scan)), pipeline.labeller.structures
+    assert all(own.best_dice(1.5 * own.volume) == 1 for own in structures)
+    strict = replace(
+        pipeline.labeller, structures=tuple(replace(own, most_volume=own.volume / 9) for own in structures)
+    )
+    confidences = [segment.confidence for segment in strict.label(scan, start).values()]
+    assert confidences == pytest.approx([0.2, 0.2], abs=0.08)

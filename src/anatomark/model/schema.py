@@ -218,7 +218,7 @@ SCHEMA = {
     "fit-labeller": Part("labels structures touching", fit=node("shape-fit-settings"), blend=node("blend-settings")),
     "atlas": Part("roots corner step input_gain say"),
     "cell-reader": Part("lattice tones probes length frequencies least_deviation", atlas=None),
-    "labelled-structure": Part("label form template place volume least_volume"),
+    "labelled-structure": Part("label form template place volume least_volume", most_volume=None),
     "lattice": Part("axes steps folds box thick kept_degrees kept_ratio kept_slice_ratio"),
     "network-labeller": Part("net members structures first_anchor offset fit settings"),
     "network-labeller-settings": Part(

@@ -28,6 +28,7 @@ _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from o
 _HELD_ONE_IN, _MOST_HELD = 5, 12
 _CATCHING_UP = 3  # times as often as the others, held cases are drawn once they join
 _SEEN = 0.3  # of the volume that the network sees in cases that have the structure
+_LARGER, _LARGER_THAN_ONE = 1.5, 3  # times the largest in training that a structure may be; the fewer cases, the more
 _MANY_STRUCTURES = 16  # with 13 an atlas gained nothing
 _EDGE_POINTS, _PROBES = 400, 1000
 
@@ -78,6 +79,7 @@ def train_network(
             place,
             float(np.median([each.volume for each in own])),
             min(each.volume for each in own),
+            max(each.volume for each in own) * (_LARGER + _LARGER_THAN_ONE / len(own)),
         )
         for label, place, own in zip(labels, places, by_structure, strict=True)
     )

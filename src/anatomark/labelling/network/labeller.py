@@ -25,7 +25,7 @@ class LabelledStructure:
     """`template` is its mean shape, or None without a fixed form.
 
     `place` is its usual middle from the anatomy's centre, in the anatomy's axes. `volume` and `least_volume` are the
-    median and the smallest in training, in mm^3.
+    median and the smallest in training, in mm^3, and `most_volume` is the most that is plausible.
     """
 
     label: int
@@ -34,6 +34,11 @@ class LabelledStructure:
     place: np.ndarray
     volume: float
     least_volume: float
+    most_volume: float | None = None
+
+    def best_dice(self, volume: float) -> float:
+        """That a mask of this volume can have with any plausible one."""
+        return min(1.0, 2 / (1 + volume / (self.most_volume or np.inf)))
 
     def placed(self, rotation: np.ndarray, centre: np.ndarray) -> Mesh | None:
         """The template at its usual place, in an anatomy with these axes and this centre."""
@@ -150,7 +155,8 @@ class NetworkLabeller:
             own = self.structures[n]
             if self._is_large_enough(own, field.values, view):
                 mesh, completed = _meshes(own, field.values, view, rotation, centre, starts.get(own.label))
-                segments[own.label] = Segment(mesh, field.confidence, field.values, completed)
+                confidence = min(field.confidence, own.best_dice(_volume(field.values)))
+                segments[own.label] = Segment(mesh, confidence, field.values, completed)
         return segments
 
     def _centre(self, scan: Scan, rotation: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -194,7 +200,11 @@ class NetworkLabeller:
         box = bounding_box(view, field.grid.corners)
         cut = any(side.start == 0 or side.stop == count for side, count in zip(box, view.shape, strict=True))
         share = self.settings.least_cut_volume if cut else self.settings.least_volume
-        return int(np.count_nonzero(field.array > 0)) * field.grid.voxel_volume >= share * structure.least_volume
+        return _volume(field) >= share * structure.least_volume
+
+
+def _volume(field: Volume) -> float:
+    return int(np.count_nonzero(field.array > 0)) * field.grid.voxel_volume
 
 
 def _meshes(
