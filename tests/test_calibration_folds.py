@@ -23,11 +23,13 @@ def test_trials_pass_the_same_gates_as_predictions(training):
     attempts[1] = replace(attempts[1], findings=Findings(replace(second.placement, evidence=0), doubted))
     attempts[2] = replace(attempts[2], findings=replace(third, placement=replace(third.placement, evidence=0)))
 
-    _, (one_lost, foreign, vouched_for, usual, *_) = calibrate(pipeline, prepared, 4, attempts)
+    calibration, (one_lost, foreign, vouched_for, usual, *_) = calibrate(pipeline, prepared, 4, attempts)
 
     assert one_lost.dice == {1: 0.9, 2: 0} and list(one_lost.meshes) == [1]
     assert foreign.dice == {1: 0, 2: 0} and foreign.missed.all() and np.isfinite(foreign.errors).all()
     assert vouched_for.dice == {1: 0.9, 2: 0.9} and vouched_for.missed.any()
+    by_masks = pipeline.judge(prepared.examples[attempts[2].trial.case].scan, attempts[2].findings, calibration)
+    assert 0.5 < by_masks.recognition < training.model.review.familiar
     assert usual.dice == {1: 0.9, 2: 0.9} and not usual.missed.any()
 
 

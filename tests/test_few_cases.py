@@ -19,7 +19,7 @@ def test_one_annotated_scan_trains_a_model_for_the_others_in_any_pose(cohort, tm
     (data / "cases.csv").unlink(missing_ok=True)
     for path in (path for case in cases[1:] for path in (case.labels_path, case.landmarks_path)):
         (data / path.relative_to(cohort)).unlink()
-    done = run("train", data, "-o", tmp_path / "one.anatomark", "--effort", 0.1, "--vertices", 200)
+    done = run("train", data, "-o", tmp_path / "one.anatomark", "--effort", 0.3, "--vertices", 200)
     assert done.code == 0 and "not calibrated" in done.err and repr(cases[1].name) in done.err
     assert "not calibrated" in (tmp_path / "one.report.html").read_text()
     model, scan, truth = anatomark.load(tmp_path / "one.anatomark"), cases[1].read_image(), cases[1].landmarks.positions

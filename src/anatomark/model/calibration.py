@@ -92,6 +92,7 @@ class Gates:
     # Of their usual confidence, at which masks show that the anatomy is there, whatever the landmarks say. A shape fit
     # finds its shape anywhere, and has none.
     vouching_share: float | None = None
+    most_by_masks_alone: float = 0.9  # of that chance, which is a flag: a network can be sure of a foreign scan
     probability: float = 0.005  # for a landmark; less would be written as 0.00
     # Times its usual radius: how far off a landmark beyond the scan may be. Its network sees nothing there, so its own
     # radius can be wider than the body, and would leave it an even chance of being in view at any distance.

@@ -79,7 +79,8 @@ class Pipeline:
         gates, scales = calibration.gates, dict(zip(self.labels, calibration.qualities, strict=True))
         of_landmarks = calibration.recognition(scan, findings.placement)
         found = [(scales[label], own.confidence, abs(own.mesh.volume)) for label, own in findings.segments.items()]
-        recognition = max(of_landmarks, calibration.vouching(found))
+        most = 1 if of_landmarks >= gates.recognition else gates.most_by_masks_alone
+        recognition = max(of_landmarks, min(calibration.vouching(found), most))
         recognised = recognition >= gates.recognition
         qualities = {label: recognition * scales[label](own.confidence) for label, own in findings.segments.items()}
         segments = {

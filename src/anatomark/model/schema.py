@@ -49,6 +49,7 @@ SCHEMA = {
         chance_if_optional=0.05,
         share_of_usual_dice=0.75,
         vouching_share=None,
+        most_by_masks_alone=1,
         probability=0,
         widest_beyond=None,
     ),
