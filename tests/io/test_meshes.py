@@ -1,6 +1,11 @@
+import ast
 import base64
+import gc
 import lzma
+import sys
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -162,3 +167,26 @@ def test_a_specimen_loses_only_the_faces_of_a_vertex_that_is_not_finite(tmp_path
     mesh = read_surface(path)
     assert len(mesh.vertices) == len(vertices) - 1
     np.testing.assert_allclose(mesh.vertices[mesh.faces], BALL.triangles[(BALL.faces != 7).all(axis=1)], atol=1e-6)
+
+
+def test_ply_files_are_read_in_several_threads_while_garbage_is_collected(tmp_path):
+    write_mesh(Mesh(BALL.vertices, BALL.faces), tmp_path / "ball.ply")
+    read_mesh(tmp_path / "ball.ply")
+
+    def read(depth):  # the interpreter's fault shows between threads that are at different depths
+        return read(depth - 1) if depth else len(read_mesh(tmp_path / "ball.ply").faces)
+
+    def give_way(*_):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(1e-3)
+
+    usual = gc.get_threshold()
+    gc.callbacks.append(give_way)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            counts = set(pool.map(read, range(40)))
+    finally:
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(give_way)
+    assert counts == {len(BALL.faces)}

@@ -5,6 +5,7 @@ Of the libraries, only VTK itself reads its surfaces, and it takes over 500 MB t
 
 import io
 import re
+import threading
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from anatomark.runtime.errors import AnatomarkError
 
 Parsed = tuple[np.ndarray, np.ndarray, bytes]
 
+# NumPy parses trimesh's types with `ast`, which can fail in two threads at once in Python 3.11.
+_ONE_PLY_AT_A_TIME = threading.Lock()
 _STL_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _VTK_TYPES = {
     **{b"float": ">f4", b"double": ">f8", b"int": ">i4", b"vtkidtype": ">i4", b"long": ">i8", b"short": ">i2"},
@@ -61,7 +64,8 @@ def parse_ply(data: bytes) -> Parsed:
         return *plain, header
     from trimesh.exchange.ply import load_ply
 
-    found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
+    with _ONE_PLY_AT_A_TIME:
+        found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
     vertices, faces = np.asarray(found["vertices"], float), np.asarray(found.get("faces", np.empty((0, 3))), np.int64)
     if vertices.shape != (counts[b"vertex"], 3) or len(faces) < counts.get(b"face", 0):
         raise EOFError("fewer vertices or faces than its header claims")
