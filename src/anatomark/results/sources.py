@@ -108,8 +108,8 @@ def find_sources(
             scans = images.find_scans(path)
             if warning := images.passed_over(path, scans):
                 warn(str(warning))
-            if series and path.is_dir() and bids.find_scans(path):
-                subjects, scans = set(map(bids.subject, bids.find_scans(path))), bids.of_kind(scans, series)
+            if series and path.is_dir() and (in_bids := bids.find_scans(path)):
+                subjects, scans = set(map(bids.subject, in_bids)), bids.of_kind(scans, series)
                 for subject in sorted(subjects - set(map(bids.subject, scans))) if scans else ():
                     failures[subject] = f"none of its scans has {series!r} in its name"
             if not scans:
