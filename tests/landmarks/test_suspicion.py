@@ -53,3 +53,9 @@ def test_the_sharpest_landmark_is_named_when_it_looks_worse_than_it_usually_does
 def test_a_landmark_that_no_left_out_scan_showed_is_not_suspected():
     calibration = calibrated(12, np.r_[np.nan, USUAL_ERRORS[1:]])
     assert [doubt.landmark for doubt in doubts(placed(np.random.default_rng(1), 9), calibration)] == NAMES[1:]
+
+
+@pytest.mark.parametrize(("rival", "kinds"), [(0.5, []), (0.9, ["anatomy twice"])])
+def test_a_second_location_that_is_nearly_as_strong_is_a_doubt(rival, kinds):
+    placement = replace(placed(np.random.default_rng(1), -3), rival=rival)
+    assert [doubt.kind for doubt in doubts(placement, calibrated(12))] == kinds

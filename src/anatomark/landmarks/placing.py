@@ -57,6 +57,7 @@ class Placement:
     `agreement` is that of the locator's probes. `likeness` is each landmark's support among the networks' candidates,
     from 0 to 1, and `evidence` about its mean over those in view. `errors` are rough standard errors in mm.
     `surprises` are the landmarks' distances from where the others would put them, in standard deviations.
+    `rival` is the strength of a second, separate location, as a share of this one's.
 
     A surface has three more: each landmark's chance of being `in_view` and not broken off, the specimen's `size` beside
     the usual one, and whether it is `mirrored`, if it has a side.
@@ -73,6 +74,7 @@ class Placement:
     in_view: np.ndarray | None = None
     size: float = 1.0
     mirrored: bool | None = None
+    rival: float = 0.0
 
     @property
     def strength(self) -> float:

@@ -24,6 +24,7 @@ class Review:
     radius_spread: float | None = None  # of that factor's logarithm, in stored models that judge by the radius alone
     sound_flagged: float = 1 / 6  # the share of sound cases in which chance alone may make some landmark stand out
     suspicion_spread: float = 0.82  # the deviation of a sound landmark's suspicion
+    rival: float = 0.75  # the strength of a second location, as a share of the chosen one's
 
     def by_chance(self, landmarks: int) -> float:
         """The standard deviations that the worst of so many sound landmarks seldom passes."""
@@ -51,6 +52,8 @@ class Review:
             return
         if verdict.recognition < self.familiar:
             yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar, differences=[*differences])
+        if verdict.placement.rival > self.rival:
+            yield Doubt.of("anatomy twice", verdict.placement.rival, self.rival)
         if not calibration.measured:
             yield Doubt.of("not calibrated", None, 0)
         widest = self.widest(len(landmarks)) * calibration.usual_radii * verdict.placement.size

@@ -63,6 +63,7 @@ SCHEMA = {
         radius_spread=None,
         sound_flagged=1 / 6,
         suspicion_spread=0.82,
+        rival=0.75,
     ),
     "suspicion-scale": Part("usual spreads"),
     "usual-view": Part("voxels fields"),

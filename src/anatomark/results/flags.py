@@ -10,6 +10,7 @@ FLAGS = "flags.csv"
 _MEASURES = {
     "anatomy not found": "chance of the anatomy",
     "unfamiliar scan": "chance of the anatomy",
+    "anatomy twice": "second location's share of the first's strength",
     "improbable landmark": "probability",
     "vague landmark": "radius in mm",
     "suspect landmark": "deviations worse than usual",
