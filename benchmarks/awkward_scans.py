@@ -119,6 +119,14 @@ def with_nan_patch(subject, rng):
     return subject.with_values(change)
 
 
+def doubled(subject, rng):
+    """Beside a copy that is a little darker. Either may be found, so only the flag is scored."""
+    axis = rng.integers(3)
+    channels = subject.with_values(lambda values: np.concatenate([values, 0.9 * values], axis)).channels
+    grid = Grid.from_axes(channels[0].shape, subject.grid.axes, subject.grid.to_world(np.zeros(3)))
+    return Subject(channels, grid, {}, subject.points * np.nan)
+
+
 def noise(subject, rng):
     shuffled = subject.with_values(lambda values: rng.permutation(values.ravel()).reshape(values.shape))
     return replace(shuffled, masks={}, points=subject.points * np.nan)
@@ -140,6 +148,7 @@ CHANGES = {
     "a NaN patch in the anatomy": with_nan_patch,
     "1024 added": lambda subject, rng: subject.with_values(lambda values: values + 1024),
     "upside down": partial(turned, degrees=180, axis=(0, 1, 0)),
+    "beside a copy of itself": doubled,
     "noise": noise,
 }
 

@@ -109,3 +109,14 @@ def test_a_landmark_far_out_of_view_is_no_doubt_and_a_hopeless_one_is_missing(mo
         doubted = {d.landmark for d in model.review.doubts(verdict, hopeless, model.landmark_names, model.structures)}
         assert (model.landmark_names[0] in doubted) == verdict.present.any() == old
         assert model.landmark_names[1] in doubted
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_anatomy_that_is_there_twice_is_flagged_and_empty_room_beside_it_is_not(model, axis):
+    def kinds(neighbour):
+        array = np.concatenate([SCAN.array, neighbour], axis)
+        grid = Grid.from_axes(array.shape, SCAN.grid.axes, SCAN.grid.to_world(np.zeros(3)))
+        return [doubt.kind for doubt in model.predict(Volume(array, grid)).doubts]
+
+    assert "anatomy twice" in kinds(SCAN.array)
+    assert "anatomy twice" not in kinds(np.full_like(SCAN.array, np.percentile(SCAN.array, 5)))

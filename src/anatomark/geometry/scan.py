@@ -1,8 +1,8 @@
 """A scan as the learned stages see it: normalised, and held at several resolutions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import log2
+from math import ceil, floor, log2
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,15 @@ class Scan:
         """The finest level's grid, which covers the input's field of view but for a border of padding."""
         return self.levels[0].grid
 
+    def beside(self, points: np.ndarray, least: float) -> Iterator["Scan"]:
+        """The first channel's parts beyond each side of the box of `points`, if as thick as that and as `least` mm."""
+        grid, index = self.grid, self.grid.to_index(points)
+        for axis, along in enumerate(index.T):
+            count, room = grid.shape[axis], max(np.ptp(along), least / grid.spacing[axis])
+            for shares in np.clip([[0, along.min() + 0.5], [along.max() + 0.5, count]], 0, count) / count:
+                if np.ptp(shares) * count >= room:
+                    yield Scan(tuple(_part(level, axis, shares) for level in self.levels), self.voxel)
+
     def level(self, step: float) -> Volume:
         """The level smoothed to suit samples `step` mm apart."""
         return self.levels[int(min(log2(max(step / self.voxel, 1)) + 0.3, len(self.levels) - 1))]
@@ -78,6 +87,12 @@ class Scan:
 def averaged(volume: Volume, voxel: float, low: float, high: float) -> Volume:
     """Values from `low` to `high` as bytes, on a grid no finer than about `voxel` mm, as a scan's finest level is."""
     return _shrink(volume.canonical(), voxel, (low, high, np.linspace(0, 1, 256)), blur=0.0)
+
+
+def _part(level: Volume, axis: int, shares: np.ndarray) -> Volume:
+    first, last = shares * level.grid.shape[axis]
+    part = level.cropped(tuple(slice(floor(first), ceil(last)) if n == axis else slice(None) for n in range(3)))
+    return Volume(np.ascontiguousarray(part.array), part.grid)
 
 
 def _pyramid(volume: Volume, intensity: Intensity, voxel: float) -> tuple[Volume, ...]:

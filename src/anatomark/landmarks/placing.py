@@ -33,6 +33,8 @@ class PlacingSettings:
     support_width: float = 0.5  # in reaches: a candidate further off is another place
     shifts_a_beacon: int = 2  # candidates of each that may shift the whole anatomy: the best may be its mirror image
     other_locations: int = 2  # each costs a search for every landmark
+    least_room: float = 0.33  # of a typical scan's side: a thinner part beside the anatomy is not searched for a rival
+    least_rival: float = 0.5  # of the location's agreement, for a rival to be worth the networks' time
     edge_weight: float = 0.2  # as evidence, of a landmark at the scan's very edge, where it is hard to see
     prior_weight: float = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
     error_share: float = 0.25  # of the votes' scatter that is left in their mean
@@ -107,6 +109,22 @@ class LandmarkModel:
         return self.locator.compass is not None and not (self.upright_margin and np.array_equal(rotation, np.eye(3)))
 
     def place(self, scan: Scan) -> Placement:
+        """With the strength of any rival in the rest of the scan."""
+        placement = self._oriented(scan)
+        least = self.settings.least_room * self.locator.extent
+        rivals = [self._rival(part, placement) for part in scan.beside(placement.positions, least)]
+        return replace(placement, rival=max(rivals, default=0.0) / max(placement.strength, 1e-9))
+
+    def _rival(self, part: Scan, placement: Placement) -> float:
+        """The strength of the anatomy in a `part` of the scan beside the `placement`."""
+        location, agreement = self.locator.locate(part, None if self.locator.compass else placement.rotation)
+        if agreement < self.settings.least_rival * placement.agreement:
+            return 0.0
+        guess = self._try(part, location)
+        shown = part.grid.contains(guess.chosen).mean() > 0.5
+        return float(np.sqrt(agreement * self._evidence(part, guess.candidates, guess.chosen))) * shown
+
+    def _oriented(self, scan: Scan) -> Placement:
         """Unless pose varied in training, the scan is taken as it lies if no other orientation is clearly stronger."""
         if self.upright_margin:
             other, margin = self._place(scan, None), self.upright_margin

@@ -24,7 +24,7 @@ class Review:
     radius_spread: float | None = None  # of that factor's logarithm, in stored models that judge by the radius alone
     sound_flagged: float = 1 / 6  # the share of sound cases in which chance alone may make some landmark stand out
     suspicion_spread: float = 0.82  # the deviation of a sound landmark's suspicion
-    rival: float = 0.75  # the strength of a second location, as a share of the chosen one's
+    rival: float = 0.8  # the strength of a second location, as a share of the chosen one's
 
     def by_chance(self, landmarks: int) -> float:
         """The standard deviations that the worst of so many sound landmarks seldom passes."""
