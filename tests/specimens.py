@@ -28,6 +28,17 @@ def specimen(seed, size=1.0, mirrored=False):
     )
 
 
+def spindle(seed, taper):
+    """A flattened spindle in a random pose, with a landmark at each end. Only a `taper` tells the ends apart."""
+    rng, ball = np.random.default_rng(seed), trimesh.creation.icosphere(4)
+    along = ball.vertices[:, :1]
+    widths = 1 + (taper + rng.normal(0, 0.02)) * along + along**2 / 2
+    vertices = np.c_[along, widths * ball.vertices[:, 1:]] * [20, 9, 6] * rng.uniform(0.95, 1.05, 3)
+    vertices = vertices @ random_rotations(rng, 1)[0].T
+    ends = {"top": vertices[along.argmax()], "foot": vertices[along.argmin()]}
+    return Mesh(vertices, ball.faces), Landmarks.from_dict(ends)
+
+
 def write_specimens(root, count):
     """A data set of sizes up to threefold, in every format. Every third specimen is mirrored."""
     for n in range(count):

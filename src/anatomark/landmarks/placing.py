@@ -61,8 +61,10 @@ class Placement:
     `surprises` are the landmarks' distances from where the others would put them, in standard deviations.
     `rival` is the strength of a second, separate location, as a share of this one's.
 
-    A surface has three more: each landmark's chance of being `in_view` and not broken off, the specimen's `size` beside
-    the usual one, and whether it is `mirrored`, if it has a side.
+    A surface has more: each landmark's chance of being `in_view` and not broken off, the specimen's `size` beside the
+    usual one, and whether it is `mirrored`, if it has a side. `other_pose` is the merit of another pose or side, as a
+    share of this one's, and `uncovered` is the share of a whole specimen that it lacks. `breaks` are the landmarks'
+    distances in mm from a rim that training did not show there, and infinite where there is none.
     """
 
     agreement: float
@@ -77,6 +79,9 @@ class Placement:
     size: float = 1.0
     mirrored: bool | None = None
     rival: float = 0.0
+    other_pose: float = 0.0
+    uncovered: float = 0.0
+    breaks: np.ndarray | None = None
 
     @property
     def strength(self) -> float:

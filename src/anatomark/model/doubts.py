@@ -7,6 +7,9 @@ Kind = Literal[
     "anatomy not found",
     "unfamiliar scan",
     "anatomy twice",
+    "ambiguous pose",
+    "fragment",
+    "landmark at a break",
     "improbable landmark",
     "vague landmark",
     "suspect landmark",
@@ -20,6 +23,9 @@ _SENTENCES: dict[Kind, str] = {
     "anatomy not found": "not found: the scan does not look like the training scans",
     "unfamiliar scan": "the scan is unlike the training scans",
     "anatomy twice": "the scan seems to show the anatomy more than once",
+    "ambiguous pose": "another pose or side fits the surface nearly as well",
+    "fragment": "the surface seems to be a fragment, or of another form",
+    "landmark at a break": "landmark {} lies at a break, and may be broken off",
     "improbable landmark": "landmark {} is uncertain",
     "vague landmark": "landmark {} is uncertain",
     "suspect landmark": "landmark {} is uncertain",
@@ -34,10 +40,10 @@ class Doubt(str):
     """One reason, as a sentence that also has its facts as fields.
 
     `landmark` or `structure` names what it is about; both are None if it is about the scan. `value` is the measure that
-    crossed `threshold`: the chance that the scan shows the anatomy, a second location's strength as a share of the
-    first's, a landmark's probability, a vague landmark's radius in mm, by how many standard deviations a suspect one
-    looks worse than usual, or a structure's quality. It is None for a structure out of view, and for the last two
-    kinds.
+    crossed `threshold`: the chance that the scan shows the anatomy, how good a second location or pose is beside the
+    first, the share that a fragment lacks, a landmark's mm from a break, its probability, a vague one's radius in mm,
+    by how many standard deviations a suspect one looks worse than usual, or a structure's quality. It is None for a
+    structure out of view, and for the last two kinds.
 
     >>> doubt = Doubt.of("low quality", 0.61, 0.8, structure="liver")
     >>> doubt, doubt.structure, doubt.threshold

@@ -25,6 +25,8 @@ class Review:
     sound_flagged: float = 1 / 6  # the share of sound cases in which chance alone may make some landmark stand out
     suspicion_spread: float = 0.82  # the deviation of a sound landmark's suspicion
     rival: float = 0.8  # the strength of a second location, as a share of the chosen one's
+    other_pose: float = 0.8  # the merit of a surface's second pose or side, likewise
+    uncovered: float = 0.25  # the share of a whole specimen that a surface lacks; another form leaves less
 
     def by_chance(self, landmarks: int) -> float:
         """The standard deviations that the worst of so many sound landmarks seldom passes."""
@@ -52,15 +54,22 @@ class Review:
             return
         if verdict.recognition < self.familiar:
             yield Doubt.of("unfamiliar scan", verdict.recognition, self.familiar, differences=[*differences])
-        if verdict.placement.rival > self.rival:
-            yield Doubt.of("anatomy twice", verdict.placement.rival, self.rival)
+        placement = verdict.placement
+        if placement.rival > self.rival:
+            yield Doubt.of("anatomy twice", placement.rival, self.rival)
+        if placement.other_pose > self.other_pose:
+            yield Doubt.of("ambiguous pose", placement.other_pose, self.other_pose)
+        if placement.uncovered > self.uncovered:
+            yield Doubt.of("fragment", placement.uncovered, self.uncovered)
         if not calibration.measured:
             yield Doubt.of("not calibrated", None, 0)
-        widest = self.widest(len(landmarks)) * calibration.usual_radii * verdict.placement.size
-        suspicions = calibration.suspicion(verdict.placement) if calibration.suspicion else np.nan * verdict.radii
+        widest = self.widest(len(landmarks)) * calibration.usual_radii * placement.size
+        suspicions = calibration.suspicion(placement) if calibration.suspicion else np.nan * verdict.radii
         most_suspicion = self.suspicion_spread * self.by_chance(len(landmarks))
         for n, name in enumerate(landmarks):
-            if verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:
+            if placement.breaks is not None and placement.breaks[n] < verdict.radii[n]:
+                yield Doubt.of("landmark at a break", placement.breaks[n], verdict.radii[n], landmark=name)
+            elif verdict.in_view[n] > self.may_be_in_view and verdict.probabilities[n] < self.probable:
                 yield Doubt.of("improbable landmark", verdict.probabilities[n], self.probable, landmark=name)
             elif verdict.radii[n] > widest[n]:
                 yield Doubt.of("vague landmark", verdict.radii[n], widest[n], landmark=name)

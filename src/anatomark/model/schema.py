@@ -64,6 +64,8 @@ SCHEMA = {
         sound_flagged=1 / 6,
         suspicion_spread=0.82,
         rival=0.75,
+        other_pose=0.8,
+        uncovered=0.25,
     ),
     "suspicion-scale": Part("usual spreads"),
     "usual-view": Part("voxels fields"),
@@ -159,10 +161,14 @@ SCHEMA = {
     "surface-landmark-model": Part(
         "search transfer spatial detector nets refines voxel extent heights on_surface mirror_cost settings placing",
         breakage=None,
+        clearances=None,
     ),
     "surface-placing-settings": Part(
         "close_call most_poses good_fit network_share broken_off broken_off_gaps broken_off_spread",
         least_evidence=0,
+        flawless=0.1,
+        elsewhere=0.05,
+        break_share=0.5,
     ),
     "surface-template": Part("points normals spacing landmarks"),
     # Shapes and boundary costs

@@ -1,5 +1,6 @@
 """Placing landmarks on a surface: find its pose, carry them from templates, refine them, and set them on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from anatomark.landmarks.spatial import SpatialModel
 from anatomark.landmarks.surfaces.breakage import Breakage
 from anatomark.landmarks.surfaces.drawing import drawn
 from anatomark.landmarks.surfaces.posing import fix_a_turn, moved, resized, scale_of, similarity, without_shear
+from anatomark.landmarks.surfaces.rims import rim_distances
 from anatomark.landmarks.surfaces.search import Pose, PoseSearch
 from anatomark.landmarks.surfaces.transfer import Transfer
 from anatomark.runtime.registry import stored
@@ -30,6 +32,9 @@ class SurfaceSettings:
     broken_off: float = 0.8  # scatters from the surface, plus its likeness, at which a landmark is missing
     broken_off_gaps: float = 3  # or that many times the gap of the specimen's well-supported landmarks
     broken_off_spread: float = 0.12  # and how gradually
+    flawless: float = 0.1  # a cost below which poses are equally good: real specimens differ by more
+    elsewhere: float = 0.05  # of the model's extent: what lies further off is in another place
+    break_share: float = 0.5  # of a landmark's clearance, within which a rim is a break
 
 
 @stored("surface-landmark-model")
@@ -40,7 +45,7 @@ class SurfaceLandmarkModel:
     `extent` is the side of a square with that specimen's area. `heights` are the furthest that each landmark lies from
     the surface in training, and those `on_surface` are set on it. `mirror_cost` multiplies the cost of a mirrored pose,
     and is None for anatomy that is its own mirror image. Without a `breakage`, a landmark's distance from the surface
-    alone says whether it is broken off.
+    alone says whether it is broken off. In training, the landmarks seldom have a rim within their `clearances`.
     """
 
     search: PoseSearch
@@ -57,6 +62,7 @@ class SurfaceLandmarkModel:
     settings: SurfaceSettings = SurfaceSettings()
     placing: PlacingSettings = PlacingSettings()
     breakage: Breakage | None = Breakage()
+    clearances: np.ndarray | None = None
 
     def is_turned(self, rotation: np.ndarray) -> bool:
         return True
@@ -64,9 +70,34 @@ class SurfaceLandmarkModel:
     def place(self, scan: Scan) -> Placement:
         """Of the poses that fit about equally well, the one that the networks support best is kept."""
         assert scan.surface is not None
-        poses = self.search.poses(scan.surface.cloud, self.mirror_cost)[: self.settings.most_poses]
-        tried = [(self._try(scan.surface, p), p) for p in poses if p.cost <= self.settings.close_call * poses[0].cost]
-        return max(tried, key=lambda pair: max(pair[0].evidence, self.settings.least_evidence) / pair[1].cost ** 2)[0]
+        surface, settings = scan.surface, self.settings
+        poses = self.search.poses(surface.cloud, self.mirror_cost)
+        costs = np.array([pose.cost for pose in poses])
+        close = np.count_nonzero(costs[: settings.most_poses] <= settings.close_call * costs[0])
+        tried = [self._try(surface, pose) for pose in poses[:close]]
+        supports = np.maximum([own.evidence for own in tried], settings.least_evidence)
+        n = int(np.argmax(supports / costs[:close] ** 2))
+        best, whole, elsewhere = tried[n], self._whole(poses[n]), settings.elsewhere * tried[n].size * self.extent
+        # The networks are taken to support a pose that was not put to them as well as the chosen one.
+        merits = np.r_[supports, np.full(len(poses) - close, supports[n])] / np.maximum(costs, settings.flawless) ** 2
+        return replace(
+            best,
+            other_pose=float(np.max(merits * self._differ(poses, poses[n], elsewhere)) / merits[n]),
+            uncovered=float(np.mean(np.linalg.norm(surface.nearest(whole).points - whole, axis=1) > elsewhere)),
+            breaks=self._breaks(surface, best),
+        )
+
+    def _differ(self, poses: Sequence[Pose], chosen: Pose, by: float) -> np.ndarray:
+        """Whether each has another side, or moves a landmark. One on the axis of a round shape stays where it is."""
+        own, *others = (moved(self.spatial.mean, np.linalg.inv(pose.best)) for pose in (chosen, *poses))
+        moves = np.linalg.norm(np.array(others) - own, axis=-1).max(axis=1)
+        return (moves > by) | [pose.mirrored != chosen.mirrored for pose in poses]
+
+    def _breaks(self, surface: SampledSurface, placement: Placement) -> np.ndarray | None:
+        if self.clearances is None:
+            return None
+        reaches = self.settings.break_share * placement.size * self.clearances
+        return rim_distances(surface.cloud, placement.positions, reaches)
 
     def _try(self, surface: SampledSurface, pose: Pose) -> Placement:
         settings, spatial = self.settings, self.spatial

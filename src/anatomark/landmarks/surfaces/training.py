@@ -14,6 +14,7 @@ from anatomark.landmarks.spatial import SpatialModel
 from anatomark.landmarks.surfaces.drawing import drawn
 from anatomark.landmarks.surfaces.model import SurfaceLandmarkModel
 from anatomark.landmarks.surfaces.posing import common_frame, mirrors, moved, resized, scale_of
+from anatomark.landmarks.surfaces.rims import rim_distances
 from anatomark.landmarks.surfaces.search import PoseSearch, is_symmetric
 from anatomark.landmarks.surfaces.template import Template
 from anatomark.landmarks.surfaces.transfer import Transfer
@@ -26,6 +27,7 @@ _MOST_TEMPLATES = 32
 _SAMPLES_IN_ALL = 8_000_000
 _SAMPLES_EACH = (60_000, 300_000)
 _ON_SURFACE = 1.5  # voxels: the median distance of a landmark that was meant to lie on the surface
+_MOST_CLEARANCE = 0.16  # of the side; a rim further off says nothing about a landmark
 _UNSEEN_SIDE = 1.05  # the cost of a mirrored pose if no training specimen is, so that it must fit clearly better
 
 # A shell has no contrast to vary, and templates bring the probes close to the landmark and nearly upright.
@@ -84,7 +86,15 @@ def train_on_surfaces(
         np.nanquantile(heights, 0.9, axis=0),
         np.nanmedian(heights, axis=0) < _ON_SURFACE * context.voxel,
         None if symmetric else 1.0 if any(map(mirrors, maps)) else _UNSEEN_SIDE,
+        clearances=_clearances(clouds, posed, extent),
     )
+
+
+def _clearances(clouds: Sequence[Cloud], posed: Sequence[LandmarkExample], extent: float) -> np.ndarray:
+    """For each landmark, the distance within which nine in ten specimens have no rim."""
+    reaches = np.full(len(posed[0].positions), _MOST_CLEARANCE * extent)
+    rims = [rim_distances(cloud, e.positions, reaches) for cloud, e in zip(clouds, posed, strict=True)]
+    return np.nanquantile(np.where([e.present for e in posed], np.minimum(rims, reaches), np.nan), 0.1, axis=0)
 
 
 def _whole_first(clouds: Sequence[Cloud], posed: Sequence[LandmarkExample]) -> np.ndarray:
