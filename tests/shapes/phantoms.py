@@ -115,11 +115,11 @@ def dice(a, b):
     return 2 * np.sum(a & b) / (a.sum() + b.sum())
 
 
-def pieces_and_tunnels(mesh, share_folded=0.0):
+def pieces_and_tunnels(mesh):
     """The topology of a mesh, which must be closed, outward in every piece and without folds."""
     peer = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
     assert peer.is_watertight and peer.is_winding_consistent
     pieces = peer.split(only_watertight=False)
     assert all(piece.volume > 0 for piece in pieces)
-    assert folded_faces(mesh).mean() <= share_folded
+    assert not folded_faces(mesh).any()
     return len(pieces), len(pieces) - peer.euler_number // 2

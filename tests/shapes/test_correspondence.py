@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from shapes import phantoms
 from shapes.phantoms import bone, ellipsoid, pieces_and_tunnels, subject
@@ -10,6 +11,8 @@ from anatomark.preparation.poses import find_poses
 from anatomark.runtime.workers import Workers
 from anatomark.shapes import correspondence
 from anatomark.shapes.correspondence import correspond
+from anatomark.shapes.drawing import draw_template
+from anatomark.shapes.isosurface import Isosurface
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.orientation import orient
 from anatomark.shapes.outline import Outline, drawn_onto, solid
@@ -68,8 +71,23 @@ def rib(points):
 @pytest.mark.parametrize("shape", [vault, rib])
 def test_a_shape_thirty_times_wider_than_thick_keeps_its_form(shape):
     for match in matched([region(subject(number, {1: shape}, step=1.6).labels) for number in range(2)]):
-        # At a rim as sharp as one edge, a few faces look away from their corners' normals.
-        assert match.dice > 0.88 and pieces_and_tunnels(match.mesh, share_folded=0.003) == (1, 0)
+        assert match.dice > 0.88 and pieces_and_tunnels(match.mesh) == (1, 0)
+
+
+def plate(points):
+    x, y, z = points.T
+    return (np.abs(z - x**2 / 150) < 1.7) & (np.hypot(x, 1.4 * y) < 50)
+
+
+def test_the_rim_of_an_uneven_sheet_two_voxels_thick_has_no_folds():
+    labels = subject(0, {1: plate}, step=1.6).labels
+    (match,), blurred = matched([region(labels)], 800), ndimage.gaussian_filter(labels.array.astype(np.float32), 0.6)
+    template = match.shape.moved(match.shape.vertices - match.shape.vertices.mean(axis=0))
+    for seed in range(20, 34):
+        noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=blurred.shape), 2)
+        surface = Isosurface.of(Volume(blurred * (1 + 0.25 * noise / noise.std()) - 0.5, labels.grid))
+        mesh = draw_template(template, surface, np.eye(3)).mesh
+        assert pieces_and_tunnels(mesh) == (1, 0) and mesh.volume == pytest.approx(surface.volume, rel=0.01)
 
 
 def test_two_pieces_that_move_apart_are_each_followed():

@@ -66,7 +66,8 @@ def draw_template(
         points = np.isin(target.owners, group.components, kind="sort")
         vertices[own], present[own] = _followed(mesh.part(own), target, points, hint, rough).vertices, True
     drawn = mesh.moved(vertices).part(present)
-    drawn = drawn if rough else _with_volume(unfolded(_with_volume(drawn, target), 9), target)
+    for _ in range(0 if rough else 2):  # each undoes a little of the other
+        drawn = unfolded(_with_volume(drawn, target), 9)
     if present.all():
         return Drawing(drawn, drawn, target.seen(drawn.vertices))
     vertices[~present] = Similarity.fit(mesh.vertices[present], drawn.vertices).apply(mesh.vertices[~present])
