@@ -54,7 +54,7 @@ def score_stages(case, model, landmark_models, pipelines):
     scan = Scan.from_channels(case.read_image(), (model.intensity, *model.further_intensities), model.voxel)
     errors, dice = {}, {}
     if case.landmarks is not None:
-        positions = {"locator": model.pipeline.landmarks.locator.locate(scan)[0].positions}
+        positions = {"locator": model.pipeline.landmarks.locator.locate(scan)[0][0].positions}
         positions |= {name: variant.place(scan).positions for name, variant in landmark_models.items()}
         for name, found in positions.items():
             misses = found[: len(case.landmarks)] - case.landmarks.positions

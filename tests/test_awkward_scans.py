@@ -9,8 +9,9 @@ from models.outputs import frozen_scan
 from scipy import ndimage
 
 import anatomark
-from anatomark.geometry import Grid, Scan, Volume
+from anatomark.geometry import Grid, Landmarks, Scan, Volume
 from anatomark.geometry.intensity import Intensity, guess_modality, survey
+from anatomark.geometry.transforms import random_rotations
 from anatomark.model.calibration import Gates
 from anatomark.model.differences import UsualView
 
@@ -120,3 +121,21 @@ def test_anatomy_that_is_there_twice_is_flagged_and_empty_room_beside_it_is_not(
 
     assert "anatomy twice" in kinds(SCAN.array)
     assert "anatomy twice" not in kinds(np.full_like(SCAN.array, np.percentile(SCAN.array, 5)))
+
+
+@pytest.mark.parametrize(("knob", "ambiguous"), [(0, True), (7, False)])
+def test_a_shape_that_looks_the_same_upside_down_is_flagged(knob, ambiguous):
+    grid, rng = Grid((36,) * 3, np.eye(4)), np.random.default_rng(0)
+    corners = np.array([[10, 0, 0], [-10, 0, 0], [0, 6, 0], [0, -6, 0], [7, 0, 3]])
+
+    def case(rotation):
+        inner = (grid.points() - 17.5) @ rotation
+        inside = (np.abs(inner) < [10, 6, 3]).all(axis=1) | (np.linalg.norm(inner - [6, 4, 3], axis=1) < knob)
+        values = ndimage.gaussian_filter(100.0 * inside.reshape(grid.shape), 0.7) + rng.normal(0, 2, grid.shape)
+        points = dict(zip("abcde", corners @ rotation.T + 17.5, strict=True))
+        return {"image": Volume(values, grid), "landmarks": Landmarks.from_dict(points)}
+
+    cases = [case(rotation) for rotation in random_rotations(rng, 14)]
+    model = anatomark.train(cases[:8], effort=0.2)
+    flagged = [any(d.kind == "ambiguous pose" for d in model.predict(own["image"]).doubts) for own in cases[8:]]
+    assert flagged == [ambiguous] * 6

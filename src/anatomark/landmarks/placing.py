@@ -35,6 +35,7 @@ class PlacingSettings:
     other_locations: int = 2  # each costs a search for every landmark
     least_room: float = 0.33  # of a typical scan's side: a thinner part beside the anatomy is not searched for a rival
     least_rival: float = 0.5  # of the location's agreement, for a rival to be worth the networks' time
+    least_other_pose: float = 0.8  # likewise; a wrong pose in the right place gets much agreement
     edge_weight: float = 0.2  # as evidence, of a landmark at the scan's very edge, where it is hard to see
     prior_weight: float = 0.3  # of neutral support in the evidence, so that one lone landmark proves little
     error_share: float = 0.25  # of the votes' scatter that is left in their mean
@@ -59,12 +60,12 @@ class Placement:
     `agreement` is that of the locator's probes. `likeness` is each landmark's support among the networks' candidates,
     from 0 to 1, and `evidence` about its mean over those in view. `errors` are rough standard errors in mm.
     `surprises` are the landmarks' distances from where the others would put them, in standard deviations.
-    `rival` is the strength of a second, separate location, as a share of this one's.
+    `rival` is the strength of a second, separate location, as a share of this one's, and `other_pose` that of another
+    pose or side in this one.
 
     A surface has more: each landmark's chance of being `in_view` and not broken off, the specimen's `size` beside the
-    usual one, and whether it is `mirrored`, if it has a side. `other_pose` is the merit of another pose or side, as a
-    share of this one's, and `uncovered` is the share of a whole specimen that it lacks. `breaks` are the landmarks'
-    distances in mm from a rim that training did not show there, and infinite where there is none.
+    usual one, and whether it is `mirrored`, if it has a side. `uncovered` is the share of a whole specimen that it
+    lacks. `breaks` are the landmarks' distances in mm from a rim that training did not show there, or else infinite.
     """
 
     agreement: float
@@ -115,19 +116,27 @@ class LandmarkModel:
 
     def place(self, scan: Scan) -> Placement:
         """With the strength of any rival in the rest of the scan."""
-        placement = self._oriented(scan)
-        least = self.settings.least_room * self.locator.extent
-        rivals = [self._rival(part, placement) for part in scan.beside(placement.positions, least)]
-        return replace(placement, rival=max(rivals, default=0.0) / max(placement.strength, 1e-9))
+        placement, rival = self._oriented(scan), 0.0
+        for part in scan.beside(placement.positions, self.settings.least_room * self.locator.extent):
+            located = self.locator.locate(part, None if self.locator.compass else placement.rotation)[:1]
+            rival = max(rival, self._rivalry(part, located, placement, self.settings.least_rival))
+        return replace(placement, rival=rival)
 
-    def _rival(self, part: Scan, placement: Placement) -> float:
-        """The strength of the anatomy in a `part` of the scan beside the `placement`."""
-        location, agreement = self.locator.locate(part, None if self.locator.compass else placement.rotation)
-        if agreement < self.settings.least_rival * placement.agreement:
-            return 0.0
-        guess = self._try(part, location)
-        shown = part.grid.contains(guess.chosen).mean() > 0.5
-        return float(np.sqrt(agreement * self._evidence(part, guess.candidates, guess.chosen))) * shown
+    def _rivalry(
+        self, scan: Scan, located: Sequence[tuple[Location, float]], placement: Placement, least: float
+    ) -> float:
+        """The strength of the best of what was `located` that is not the `placement`, as a share of that one's.
+
+        One with under `least` of its agreement is not put to the networks.
+        """
+        strength, reaches = 0.0, [net.reach for net in self.nets]
+        for location, agreement in located:
+            if agreement >= least * placement.agreement:
+                guess = self._try(scan, location)
+                moved = np.linalg.norm(guess.chosen - placement.positions, axis=1) > reaches
+                if np.mean(moved & scan.grid.contains(guess.chosen)) >= 0.5:
+                    strength = max(strength, np.sqrt(agreement * self._evidence(scan, guess.candidates, guess.chosen)))
+        return strength / max(placement.strength, 1e-9)
 
     def _oriented(self, scan: Scan) -> Placement:
         """Unless pose varied in training, the scan is taken as it lies if no other orientation is clearly stronger."""
@@ -143,7 +152,7 @@ class LandmarkModel:
 
     def _place(self, scan: Scan, axes: np.ndarray | None) -> Placement:
         """Where the networks do not bear out the locator, other locations are tried and the best is kept."""
-        location, agreement = self.locator.locate(scan, axes)
+        (location, agreement), *turned = self.locator.locate(scan, axes)
         guess = self._try(scan, location)
         if guess.mean_support < self.settings.convincing:
             others = [self._try(scan, other) for other in self._other_locations(scan, location)]
@@ -166,7 +175,8 @@ class LandmarkModel:
         evidence = max(self._evidence(scan, guess.candidates, at) for at in (guess.chosen, positions))
         likeness = self._support(guess.candidates if self.detector else candidates, positions)
         surprises = self.spatial.surprises(np.where(trusted[:, None], refined, chosen), rotation)
-        return Placement(agreement, evidence, candidates, rotation, positions, errors, likeness, surprises)
+        placement = Placement(agreement, evidence, candidates, rotation, positions, errors, likeness, surprises)
+        return replace(placement, other_pose=self._rivalry(scan, turned, placement, self.settings.least_other_pose))
 
     def _evidence(self, scan: Scan, candidates: Sequence[Candidates], positions: np.ndarray) -> float:
         """The mean support of the landmarks in view."""

@@ -23,7 +23,7 @@ _SENTENCES: dict[Kind, str] = {
     "anatomy not found": "not found: the scan does not look like the training scans",
     "unfamiliar scan": "the scan is unlike the training scans",
     "anatomy twice": "the scan seems to show the anatomy more than once",
-    "ambiguous pose": "another pose or side fits the surface nearly as well",
+    "ambiguous pose": "another pose or side fits nearly as well",
     "fragment": "the surface seems to be a fragment, or of another form",
     "landmark at a break": "landmark {} lies at a break, and may be broken off",
     "improbable landmark": "landmark {} is uncertain",

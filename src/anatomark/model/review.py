@@ -25,7 +25,7 @@ class Review:
     sound_flagged: float = 1 / 6  # the share of sound cases in which chance alone may make some landmark stand out
     suspicion_spread: float = 0.82  # the deviation of a sound landmark's suspicion
     rival: float = 0.8  # the strength of a second location, as a share of the chosen one's
-    other_pose: float = 0.8  # the merit of a surface's second pose or side, likewise
+    other_pose: float = 0.8  # the merit of a second pose or side, likewise
     uncovered: float = 0.25  # the share of a whole specimen that a surface lacks; another form leaves less
 
     def by_chance(self, landmarks: int) -> float:

@@ -99,16 +99,19 @@ class Locator:
         """A generous standard error of the located positions, in mm."""
         return self.extent / self.settings.error_parts
 
-    def locate(self, scan: Scan, axes: np.ndarray | None = None) -> tuple[Location, float]:
-        """The location, and the share of probes near it that agree with it. The anatomy's `axes` may be given."""
+    def locate(self, scan: Scan, axes: np.ndarray | None = None) -> list[tuple[Location, float]]:
+        """The location, and the share of probes near it that agree with it. The anatomy's `axes` may be given.
+
+        The same follows, more roughly, for each other orientation that was tried.
+        """
         rough, dense = self.settings.rough_parts, self.settings.dense_parts
         if axes is not None or self.compass is None:
-            return self._vote(scan, np.eye(3) if axes is None else axes, dense)
+            return [self._vote(scan, np.eye(3) if axes is None else axes, dense)]
         votes = (self._vote(scan, rotation, rough) for rotation in self._rotations(scan, self.compass))
-        location, _ = max(votes, key=lambda vote: vote[1])
+        (location, _), *others = sorted(votes, key=lambda vote: -vote[1])
         # Each vote gives better axes for the next.
         location, _ = self._vote(scan, self.rotation(location.positions), rough)
-        return self._vote(scan, self.rotation(location.positions), dense)
+        return [self._vote(scan, self.rotation(location.positions), dense), *others]
 
     def rotation(self, positions: np.ndarray) -> np.ndarray:
         """The anatomy's axes, given all landmarks."""
