@@ -30,11 +30,11 @@ def seconds(function):
 
 
 def ours(features, weights, backwards):
-    matrices, adjoint = winograd.components(weights), backwards and winograd.adjoint_components(weights)
+    matrices, adjoint = winograd.components(weights[None]), backwards and winograd.adjoint_components(weights[None])
     for crop in features:
-        out = winograd.convolve(crop, matrices, np.zeros(crop.shape[-1], np.float32), None)
+        states = winograd.convolve(crop, matrices, np.zeros((1, crop.shape[-1]), np.float32))
         if backwards:
-            winograd.backpropagate(out, crop, adjoint, None)
+            winograd.backpropagate(states[1], states, adjoint)
 
 
 def theirs(features, weights, backwards):

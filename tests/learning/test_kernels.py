@@ -23,18 +23,23 @@ def windows(array, taps):
 @pytest.mark.parametrize("taps", [1, 3])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 7, 10), (2, 21, 18), (41, 4, 5)])
 def test_winograd_is_a_convolution_and_so_are_its_gradients(shape, taps):
-    features, before, gradient, onto = normal(0, *[(*shape, width) for width in (16, 16, 32, 32)])
-    weights, bias = normal(1, (3, 3, taps, 16, 32), 32)
-    around = windows(np.maximum(features, 0), taps)
-    expected = onto + bias + np.einsum("zyxckij,ijkco->zyxo", around, weights, optimize=True)
-    np.testing.assert_allclose(
-        winograd.convolve(features, winograd.components(weights), bias, onto), expected, atol=2e-3
-    )
+    features, gradient, weights, biases = normal(0, (*shape, 32), (*shape, 32), (3, 3, 3, taps, 32, 32), (3, 32))
+    weights, expected = weights / 30, [features]
+    for own, bias in zip(weights, biases, strict=True):
+        around = windows(np.maximum(expected[-1], 0), taps)
+        expected.append(expected[-1] + bias + np.einsum("zyxckij,ijkco->zyxo", around, own, optimize=True))
+    states = winograd.convolve(features, winograd.components(weights), biases)
+    np.testing.assert_allclose(states, expected, atol=1e-3)
 
-    through, of_weights = winograd.backpropagate(gradient, features, winograd.adjoint_components(weights), before)
-    passed = np.einsum("zyxokij,ijkco->zyxc", windows(gradient, taps), weights[::-1, ::-1, ::-1], optimize=True)
-    np.testing.assert_allclose(through, before + passed * (features > 0), atol=2e-3)
-    np.testing.assert_allclose(of_weights, np.einsum("zyxckij,zyxo->ijkco", around, gradient, optimize=True), atol=2e-3)
+    through, of_weights, of_biases = winograd.backpropagate(gradient, states, winograd.adjoint_components(weights))
+    for n in (2, 1, 0):
+        around, turned = windows(np.maximum(states[n], 0), taps), weights[n, ::-1, ::-1, ::-1]
+        wanted = np.einsum("zyxckij,zyxo->ijkco", around, gradient, optimize=True)
+        np.testing.assert_allclose(of_weights[n], wanted, atol=1e-2)
+        np.testing.assert_allclose(of_biases[n], gradient.sum(axis=(0, 1, 2)), atol=1e-2)
+        passed = np.einsum("zyxokij,ijkco->zyxc", windows(gradient, taps), turned, optimize=True)
+        gradient = gradient + passed * (states[n] > 0)
+    np.testing.assert_allclose(through, gradient, atol=1e-3)
 
 
 @pytest.mark.parametrize("taps", [1, 3])
@@ -46,7 +51,7 @@ def test_a_convolution_in_some_tiles_is_that_of_all(shape, share, taps):
     matrices, out = winograd.components(weights), np.zeros_like(features)
     winograd.convolve_runs(features, matrices, bias, winograd.tile_runs(tiles), out)
     chosen = tiles.repeat(4, 1).repeat(4, 2)[:, : shape[1], : shape[2], None]
-    np.testing.assert_allclose(out, chosen * winograd.convolve(features, matrices, bias, features), atol=1e-4)
+    np.testing.assert_allclose(out, chosen * winograd.convolve(features, matrices[None], bias[None])[1], atol=1e-4)
 
 
 @pytest.mark.parametrize("count", [1, 63, 130])

@@ -64,15 +64,12 @@ class Level:
             own[:] = own[:, :1] + _OWN_START * own[::-1]
         return cls(weights)
 
-    def states(self, inputs: np.ndarray, inherited: np.ndarray | None, keep: bool = False) -> list[np.ndarray]:
-        """The features after the last block, and with `keep` first those before each block."""
-        states = [self.linear("stem", inputs)]
+    def states(self, inputs: np.ndarray, inherited: np.ndarray | None) -> np.ndarray:
+        """A stack of the features before each block, and after the last."""
+        stem = self.linear("stem", inputs)
         if inherited is not None:
-            states[0] += inherited
-        for name, matrices in self._components.items():
-            after = winograd.convolve(states[-1], matrices, self.weights[f"{name} bias"], states[-1])
-            states = [*states, after] if keep else [after]
-        return states
+            stem += inherited
+        return winograd.convolve(stem, self._components, self._biases)
 
     def blocks_within(self, stem: np.ndarray, runs: np.ndarray) -> np.ndarray:
         """The last of `states` in the `runs` of `winograd.convolve_runs`, from a `stem` that is zero elsewhere.
@@ -80,8 +77,8 @@ class Level:
         It overwrites `stem`.
         """
         state, spare = stem, aligned_empty(*stem.shape, zeroed=True)
-        for name, matrices in self._components.items():
-            winograd.convolve_runs(state, matrices, self.weights[f"{name} bias"], runs, spare)
+        for matrices, bias in zip(self._components, self._biases, strict=True):
+            winograd.convolve_runs(state, matrices, bias, runs, spare)
             state, spare = spare, state
         return state
 
@@ -93,7 +90,7 @@ class Level:
         return self.linear("voxels", features).reshape(-1, len(self.weights["classes"]))
 
     def linear(self, name: str, features: np.ndarray) -> np.ndarray:
-        matrix, bias = padded(self.weights[name]), padded(self.weights[f"{name} bias"], _NEVER)
+        matrix, bias = self._linears[name]
         rows = np.ascontiguousarray(features).reshape(-1, len(matrix))
         return dense.apply(rows, matrix, bias, name != "stem").reshape(*features.shape[:-1], -1)
 
@@ -102,23 +99,27 @@ class Level:
         inputs, outputs = self.weights[name].shape
         rows = np.ascontiguousarray(features).reshape(-1, inputs)
         through, of_matrix, of_bias = dense.backpropagate(
-            gradient.reshape(len(rows), -1), rows, padded(self.weights[name]), name != "stem"
+            gradient.reshape(len(rows), -1), rows, self._linears[name][0], name != "stem"
         )
         found[name], found[f"{name} bias"] = of_matrix[:, :outputs], of_bias[:outputs]
         return through.reshape(*features.shape[:-1], -1)
 
-    def blocks_backward(self, states: Sequence[np.ndarray], gradient: np.ndarray, found: Weights) -> np.ndarray:
-        """From the gradient at the last of the kept `states` to that at the first."""
-        for (name, adjoint), state in reversed(list(zip(self._adjoints.items(), states, strict=False))):
-            rows = gradient.reshape(-1, gradient.shape[-1])
-            found[f"{name} bias"] = np.ones(len(rows), np.float32) @ rows
-            gradient, found[name] = winograd.backpropagate(gradient, state, adjoint, gradient)
+    def blocks_backward(self, states: np.ndarray, gradient: np.ndarray, found: Weights) -> np.ndarray:
+        """From the gradient at the last of the `states` to that at the first."""
+        gradient, *of_blocks = winograd.backpropagate(gradient, states, self._adjoints)
+        for name, of_weights, of_bias in zip(self._blocks[0], *of_blocks, strict=True):
+            found[name], found[f"{name} bias"] = of_weights, of_bias
         return gradient
 
     def ready(self) -> "Level":
         """Itself, with the matrices worked out that threads would otherwise wait for each other to make."""
-        _ = self._components, self._adjoints
+        _ = self._components, self._adjoints, self._biases, self._linears
         return self
+
+    @cached_property
+    def _linears(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        matrices = {name: own for name, own in self.weights.items() if own.ndim == 2}
+        return {name: (padded(own), padded(self.weights[f"{name} bias"], _NEVER)) for name, own in matrices.items()}
 
     @cached_property
     def _blocks(self) -> tuple[list[str], np.ndarray]:
@@ -126,12 +127,16 @@ class Level:
         return names, np.stack([self.weights[name] for name in names])
 
     @cached_property
-    def _components(self) -> Weights:
-        return dict(zip(self._blocks[0], winograd.components(self._blocks[1]), strict=True))
+    def _biases(self) -> np.ndarray:
+        return np.array([self.weights[f"{name} bias"] for name in self._blocks[0]])
 
     @cached_property
-    def _adjoints(self) -> Weights:
-        return dict(zip(self._blocks[0], winograd.adjoint_components(self._blocks[1]), strict=True))
+    def _components(self) -> np.ndarray:
+        return winograd.components(self._blocks[1])
+
+    @cached_property
+    def _adjoints(self) -> np.ndarray:
+        return winograd.adjoint_components(self._blocks[1])
 
 
 def fold(array: np.ndarray, by: Sequence[int]) -> np.ndarray:

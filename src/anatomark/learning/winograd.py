@@ -43,17 +43,20 @@ def adjoint_components(weights: np.ndarray) -> np.ndarray:
     return components(np.ascontiguousarray(weights[..., ::-1, ::-1, ::-1, :, :].swapaxes(-1, -2)))
 
 
-def convolve(features: np.ndarray, matrices: np.ndarray, bias: np.ndarray, onto: np.ndarray | None) -> np.ndarray:
-    """`onto` + `bias` + the convolution of max(`features`, 0) with the `components` called `matrices`."""
-    out = aligned_empty(*features.shape[:3], matrices.shape[3])
-    _convolve(features, matrices, bias, _NOTHING if onto is None else onto, out, _NOTHING, _NOTHING)
-    return out
+def convolve(features: np.ndarray, matrices: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """A stack of `features` and of their state after each residual block.
+
+    A block adds its bias, and the convolution of max(state, 0) with its `components`.
+    """
+    states = aligned_empty(len(matrices) + 1, *features.shape)
+    _forwards(features, matrices, biases, states, _NOTHING)
+    return states
 
 
 def convolve_runs(
     features: np.ndarray, matrices: np.ndarray, bias: np.ndarray, runs: np.ndarray, out: np.ndarray
 ) -> None:
-    """`convolve` onto `features` themselves, written to `out` only in the `runs` of `tile_runs`.
+    """One block of `convolve`, written to `out` only in the `runs` of `tile_runs`.
 
     The first and the last slice only pad the others, and are in no run.
     """
@@ -76,14 +79,39 @@ def tile_runs(tiles: np.ndarray) -> np.ndarray:
 
 
 def backpropagate(
-    gradient: np.ndarray, features: np.ndarray, adjoint: np.ndarray, onto: np.ndarray | None
+    gradient: np.ndarray, states: np.ndarray, adjoints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From the `gradient` at the last of `convolve`'s states: those at the first, the weights and the biases."""
+    passed, sums = aligned_empty(2, *gradient.shape), aligned_empty(*adjoints.shape[1:])
+    flipped, of_biases = _backwards(gradient, states, adjoints, passed, sums)
+    flipped = flipped.reshape(-1, 3, 3, *adjoints.shape[2:])
+    return passed[0], flipped[:, ::-1, ::-1, ::-1].swapaxes(4, 5), of_biases
+
+
+# All blocks run in one call, since threads queue for the interpreter after each.
+@kernel
+def _forwards(
+    features: np.ndarray, matrices: np.ndarray, biases: np.ndarray, states: np.ndarray, nothing: np.ndarray
+) -> None:
+    for at in range(0, features.size, LANES):
+        store(states, at, load(features, at))
+    for n in range(len(matrices)):
+        _convolve(states[n], matrices[n], biases[n], states[n], states[n + 1], nothing, nothing)
+
+
+@kernel
+def _backwards(
+    gradient: np.ndarray, states: np.ndarray, adjoints: np.ndarray, passed: np.ndarray, sums: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the `gradient` at a convolution's output: `onto` + that at its input `features`, and that of its weights."""
-    out, sums = aligned_empty(*features.shape), aligned_empty(*adjoint.shape)
-    bias = np.zeros(features.shape[3], np.float32)
-    _convolve(gradient, adjoint, bias, _NOTHING if onto is None else onto, out, features, sums)
-    flipped = (_TO_COMPONENTS.T @ sums.reshape(36, -1)).reshape(3, 3, *adjoint.shape[1:])
-    return out, flipped[::-1, ::-1, ::-1].swapaxes(3, 4)
+    blocks, width = len(adjoints), gradient.shape[3]
+    flipped, of_biases = np.empty((blocks, 9, sums.size // 36), np.float32), np.empty((blocks, width), np.float32)
+    no_bias, ones = np.zeros(width, np.float32), np.ones(gradient.size // width, np.float32)
+    for n in range(blocks - 1, -1, -1):
+        np.dot(ones, gradient.reshape(-1, width), of_biases[n])
+        _convolve(gradient, adjoints[n], no_bias, gradient, passed[n % 2], states[n], sums)
+        np.dot(_TO_COMPONENTS.T, sums.reshape(36, -1), flipped[n])
+        gradient = passed[n % 2]
+    return flipped, of_biases
 
 
 @kernel
@@ -248,7 +276,7 @@ def _gather_tiles(
 ) -> None:
     """One tile of the output in every slice, from its components."""
     slices, height, width, channels = out.shape
-    gates, adds = gate.size > 0, onto.size > 0
+    gates = gate.size > 0
     for z in range(slices):
         for lane in range(0, channels, LANES):
             for j in range(6):
@@ -261,7 +289,7 @@ def _gather_tiles(
                     if left + j < width:
                         at = ((z * height + top + i) * width + left + j) * channels + lane
                         value = where_positive(load(gate, at), cells[j]) if gates else cells[j] + load(bias, lane)
-                        store(out, at, value + load(onto, at) if adds else value)
+                        store(out, at, value + load(onto, at))
 
 
 @inlined

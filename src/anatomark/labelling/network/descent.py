@@ -71,17 +71,21 @@ class Learner:
         """Go on to this share of all steps.
 
         Tasks are queued in an order in which each waits only for earlier ones. The next step's crops need no weights,
-        so drawing them fills the time in which a thread would wait for the other.
+        so drawing them fills the time in which a thread would wait for another. Drawing needs the interpreter much and
+        gradients hardly, so the two take turns.
         """
         crops, steps = range(self._plan.crops), range(self._done, round(until * self._steps))
         with single_threaded(), ThreadPoolExecutor(min(self._context.workers.jobs, len(crops))) as pool:
             levels = [pool.submit(each.level.ready) for each in self._updates]
             drawn = [pool.submit(self._draw, lessons, self._done, n) for n in crops]
             for step in steps:
-                found = [pool.submit(self._gradients, step, levels, own) for own in drawn]
-                drawn = [pool.submit(self._draw, lessons, step + 1, 0)]
+                found, waiting, drawn = [], drawn, []
+                for n in crops:
+                    found.append(pool.submit(self._gradients, step, levels, waiting[n]))
+                    if n != crops[-2]:
+                        drawn.append(pool.submit(self._draw, lessons, step + 1, len(drawn)))
                 levels = [pool.submit(self._stepped, step, n, found) for n in range(len(levels))]
-                drawn += [pool.submit(self._draw, lessons, step + 1, n) for n in crops[1:]]
+                drawn.append(pool.submit(self._draw, lessons, step + 1, len(drawn)))
                 found[0].result()
                 self._context.workers.count(done=1)
         for level in levels:
@@ -133,10 +137,10 @@ def gradients(
     loss: Callable[[int, np.ndarray, Crop], None],
 ) -> list[Weights]:
     """Of each level's weights. `loss(level, logits, crop)` replaces the logits by the gradient at them."""
-    states: list[list[np.ndarray]] = []
+    states: list[np.ndarray] = []
     inherited = None
     for n in reversed(range(len(levels))):
-        states.insert(0, levels[n].states(crops[n].inputs, inherited, keep=True))
+        states.insert(0, levels[n].states(crops[n].inputs, inherited))
         if n:
             inherited = unfold(levels[n].linear("children", states[0][-1][crops[n - 1].within]), folds[n])
     found: list[Weights] = [{} for _ in levels]
