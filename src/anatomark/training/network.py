@@ -19,11 +19,14 @@ from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.region import Region
 from anatomark.training.folds import folds
 
-_STEPS, _USUAL_SURFACE = 7200, 50_000  # at an effort of 1, for structures with so many voxel faces in all
+_CROPS, _USUAL_SURFACE = 15_500, 50_000  # at an effort of 1, for structures with so many voxel faces in all
 _GROWTH, _MOST_GROWTH = 0.08, 1.13  # a power of the surface; more of it has more to learn
-_FEWEST_STEPS, _ENOUGH_CASES = 150, 8  # fewer cases are learnt by heart in fewer steps
-# The more often a case is seen, the bolder its augmentation: by the cube root of its steps over so many.
-_STEPS_A_CASE, _STEPS_A_CASE_WITH_AN_ATLAS, _MOST_BOLDNESS = 30, 100, 3
+_FEW_STRUCTURES, _GROWTH_WITH_MORE, _MOST_WITH_MORE = 4, 0.3, 1.5  # likewise, of their number beyond a few
+_FEWEST_CROPS, _ENOUGH_CASES = 300, 8  # fewer cases are learnt by heart from fewer crops
+# The more often a case is seen, the bolder its augmentation: by the cube root of its crops over so many.
+_CROPS_A_CASE, _CROPS_A_CASE_WITH_AN_ATLAS, _MOST_BOLDNESS = 65, 215, 3
+_LONG = 7000  # crops, from which a training gains by fewer, larger and longer steps
+_OF_A_LONG_TRAINING = Descent(crops=4, step_length=0.021)
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made
 _HELD_ONE_IN, _MOST_HELD = 5, 12
 _CATCHING_UP = 3  # times as often as the others, held cases are drawn once they join
@@ -85,12 +88,9 @@ def train_network(
     )
     voxel = reader.lattice.steps.prod()
     surface = sum(np.median([each.area for each in own]) for own in by_structure) / voxel ** (2 / 3)
-    steps = _STEPS * context.effort * min((surface / _USUAL_SURFACE) ** _GROWTH, _MOST_GROWTH)
-    steps *= min(len(numbers) / _ENOUGH_CASES, 1) ** 0.5
     volumes = np.where(classes.members, [own.volume for own in structures], np.inf).min(axis=1) / voxel
-    repeats = steps / len(numbers) / (_STEPS_A_CASE_WITH_AN_ATLAS if reader.atlas else _STEPS_A_CASE)
-    plan = Descent(boldness=float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS)))
-    learner = Learner(reader, volumes, max(round(steps), _FEWEST_STEPS), context, plan)
+    steps, plan = _schedule(context.effort, len(numbers), len(labels), surface, reader.atlas is not None)
+    learner = Learner(reader, volumes, steps, context, plan)
     first_anchor = named if len(cases.examples[numbers[0]].positions) > named else 0
     labeller = NetworkLabeller(learner.net, classes.members, structures, first_anchor, np.zeros(3))
 
@@ -120,6 +120,17 @@ def train_network(
     final = learn(taught + _CATCHING_UP * sorted(held), 1.0)
     offset = _offset(cases, centres, first_anchor)
     return TrainedNetwork(replace(final, offset=offset), replace(interim, offset=offset), held)
+
+
+def _schedule(effort: float, cases: int, structures: int, surface: float, atlas: bool) -> tuple[int, Descent]:
+    """The number of steps, and how they are taken. The structures have a `surface` of so many voxel faces."""
+    crops = _CROPS * effort * min((surface / _USUAL_SURFACE) ** _GROWTH, _MOST_GROWTH)
+    crops *= min(cases / _ENOUGH_CASES, 1) ** 0.5
+    repeats = crops / cases / (_CROPS_A_CASE_WITH_AN_ATLAS if atlas else _CROPS_A_CASE)
+    crops *= np.clip((structures / _FEW_STRUCTURES) ** _GROWTH_WITH_MORE, 1, _MOST_WITH_MORE)
+    plan = _OF_A_LONG_TRAINING if crops >= _LONG else Descent()
+    boldness = float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS))
+    return round(max(crops, _FEWEST_CROPS) / plan.crops), replace(plan, boldness=boldness)
 
 
 def _measures(cases: TrainingSet, labels: Sequence[int], case: int) -> dict[int, _Measures]:
