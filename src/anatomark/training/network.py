@@ -24,7 +24,8 @@ _GROWTH, _MOST_GROWTH = 0.08, 1.13  # a power of the surface; more of it has mor
 _FEW_STRUCTURES, _GROWTH_WITH_MORE, _MOST_WITH_MORE = 4, 0.3, 1.5  # likewise, of their number beyond a few
 _FEWEST_CROPS, _ENOUGH_CASES = 300, 8  # fewer cases are learnt by heart from fewer crops
 # The more often a case is seen, the bolder its augmentation: by the cube root of its crops over so many.
-_CROPS_A_CASE, _CROPS_A_CASE_WITH_AN_ATLAS, _MOST_BOLDNESS = 65, 215, 3
+_CROPS_A_CASE, _CROPS_A_CASE_WITH_AN_ATLAS = 65, 215
+_MOST_BOLDNESS, _MOST_BOLDNESS_WITH_FEW = 2.2, 3  # enough cases show real variety, which bolder changes would drown
 _LONG = 7000  # crops, from which a training gains by fewer, larger and longer steps
 _OF_A_LONG_TRAINING = Descent(crops=4, step_length=0.021)
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made
@@ -129,7 +130,7 @@ def _schedule(effort: float, cases: int, structures: int, surface: float, atlas:
     repeats = crops / cases / (_CROPS_A_CASE_WITH_AN_ATLAS if atlas else _CROPS_A_CASE)
     crops *= np.clip((structures / _FEW_STRUCTURES) ** _GROWTH_WITH_MORE, 1, _MOST_WITH_MORE)
     plan = _OF_A_LONG_TRAINING if crops >= _LONG else Descent()
-    boldness = float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS))
+    boldness = float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS_WITH_FEW if cases < _ENOUGH_CASES else _MOST_BOLDNESS))
     return round(max(crops, _FEWEST_CROPS) / plan.crops), replace(plan, boldness=boldness)
 
 
