@@ -108,3 +108,9 @@ def test_a_slanting_plane_of_symmetry_is_found():
 def test_landmarks_without_symmetry_have_no_partners(flattening):
     points = np.random.default_rng(0).normal(0, 30, (12, 3)) * flattening
     assert (mirror_partners(points, np.full(12, 2.0))[1] == -1).all()
+
+
+def test_a_clear_landmark_is_believed_in_an_unusual_place(model):
+    candidates, unusual = [offered((point, 0.7)) for point in TRUTH], TRUTH[4] + (0, 0, 13)
+    candidates[4] = offered((unusual, 0.7))
+    assert np.allclose(choose(model, candidates)[0][4], unusual)

@@ -15,8 +15,8 @@ from anatomark.landmarks.spatial import FEWEST_TO_COMPARE, SpatialModel
 from anatomark.learning.context import Context
 from anatomark.runtime.registry import stored
 
-_SAMPLES_IN_ALL = 8_000_000
-_SAMPLES_EACH = (300_000, 700_000)  # the least and the most for one of the user's landmarks
+_SAMPLES_IN_ALL = 18_000_000
+_SAMPLES_EACH = (300_000, 1_200_000)  # the least and the most for one of the user's landmarks
 _SAMPLES_AN_ANCHOR = 200_000
 _UPRIGHT_MARGIN = 1.2
 _EFFORT_FOR_ONE = 0.3

@@ -24,12 +24,12 @@ class SpatialSettings:
 
     mode_share: float = 0.7  # of the modes' variance: less than all, as they fit the training scans too well
     smooth_share: float = 0.4  # of each landmark's variance, which it shares with its neighbours
-    own_share: float = 0.2  # and which is its own
+    own_share: float = 0.4  # and which is its own
     smooth_width: float = 0.5  # of the anatomy's diameter: how far neighbours move together
     size_spread: float = 0.05  # relative, so that a larger patient is no outlier
     candidate_noise: float = 0.1  # of a landmark's variance: a right candidate is not exact
     tails: float = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
-    undetected: float = 0.01  # the chance that a landmark in view has no right candidate
+    undetected: float = 0.002  # the chance that a landmark in view has no right candidate
     most_rounds: int = 20  # ends a choice that swings between two answers
     changes_one_in: int = 16  # few landmarks change in a round, as each is judged by the others
 
