@@ -15,6 +15,7 @@ from anatomark.model.pipeline import Pipeline
 from anatomark.preparation import TrainingSet
 from anatomark.shapes.boundary_net import train_learned
 from anatomark.shapes.cost import CostTrainer
+from anatomark.shapes.fitting import FitSettings
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.start import StructureModel
 from anatomark.shapes.tips import find_tips
@@ -22,6 +23,7 @@ from anatomark.shapes.tips import find_tips
 _EFFORT_TO_FIND = 0.5  # where anchors only point the network to the anatomy, which it then centres on itself
 _EFFORT_TO_FOLLOW = 0.8  # of a fit that starts from the network's masks
 _SPACING_TO_FOLLOW = 2.7  # of that fit's searches, as the network has drawn the detail already
+_STEPS_TO_FOLLOW = FitSettings(steps=(None, None, 0.06, 0.03))  # and it starts close
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def train_pipeline(
         lambda: _train_fit(fitting, shapes, cost) if methods.fits_shapes(network) else None,
         lambda: train_landmarks(examples, named, pose_varies, finding, methods.detector, methods.refines_landmarks),
     )
+    fit = replace(fit, fit=_STEPS_TO_FOLLOW) if fit and follows else fit
     no_anchors = np.zeros(0, int)
     structures = tuple(StructureModel(shapes.get(n), cases.anchor_vertices.get(n, no_anchors)) for n in labels)
     meshes = {
