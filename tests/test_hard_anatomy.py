@@ -11,7 +11,7 @@ from shapes import phantoms
 from shapes.phantoms import dice, ellipsoid, pieces_and_tunnels, subject, write_case
 
 from anatomark import run_training
-from anatomark.geometry import Grid, LabelMap, Landmarks, Volume
+from anatomark.geometry import Grid, LabelMap, Landmarks, Scan, Volume
 from anatomark.geometry.raster import rasterise
 from anatomark.geometry.transforms import rotation_angle
 from anatomark.io.landmarks import write_landmarks
@@ -234,3 +234,20 @@ def test_a_scan_of_nothing_gives_nothing(request, model, scan):
 @pytest.mark.parametrize("slices", [1, 2, 5])
 def test_a_few_slices_of_the_anatomy_are_flagged_for_review(trunk, slices):
     assert trunk.model.predict(subject(100, SHAPES).image.cropped(np.s_[:, :, 12 : 12 + slices])).doubts
+
+
+@pytest.mark.parametrize(("slices", "moves"), [(np.s_[:], False), (np.s_[14:18], True)])
+def test_a_fifth_of_the_anatomy_elsewhere_outweighs_the_landmarks_only_in_a_slab(trunk, monkeypatch, slices, moves):
+    labeller, scan = (
+        trunk.model.pipeline.labeller,
+        Scan.from_volume(subject(100, SHAPES).image.cropped(np.s_[:, :, slices])),
+    )
+    places, found = np.array([own.place for own in labeller.structures]), scan.grid.corners.mean(axis=0)
+    expected = found + np.array([60, 0, 0])
+
+    def survey(self, scan, rotation, centre):
+        return np.full(len(places), 0.2 * np.allclose(centre, found)), centre + places
+
+    monkeypatch.setattr(type(labeller), "survey", survey)
+    monkeypatch.setattr(type(labeller), "_search", lambda *_: found)
+    np.testing.assert_allclose(labeller._centre(scan, np.eye(3), expected), found if moves else expected, atol=1e-6)

@@ -172,7 +172,8 @@ class NetworkLabeller:
         share, centre = judged(expected)
         if share < self.settings.lost_below and (elsewhere := self._search(scan, rotation, expected)) is not None:
             other_share, other = judged(judged(elsewhere)[1])
-            if other_share > share + self.settings.lost_below:
+            in_view = scan.grid.contains(other + self.net.reader.probes @ rotation.T).mean()  # a slab shows little
+            if other_share > share + self.settings.lost_below * in_view:
                 return other
         return centre
 
