@@ -5,10 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import anatomark
 from anatomark.cli import parser
 from anatomark.cli import training as train_command
+from anatomark.cli.training import _likely_range
 from anatomark.geometry import Volume
 from anatomark.io.images import case_name, read_volume, write_volume
 from anatomark.io.landmarks import read_landmarks
@@ -118,3 +120,10 @@ def test_the_demo_says_that_it_is_synthetic_and_scores_well(run, tmp_path):
     scores = json.loads((tmp_path / "predicted/scores.json").read_text())
     assert result.code == 0 and "synthetic" in result.out and f"{scores['dice']:.3f}" in result.out
     assert scores["dice"] > 0.9 and scores["within_10mm"] > 0.9
+
+
+def test_the_range_of_the_expected_dice_is_students():
+    dice = [0.85, 0.9, 0.88, 0.91]
+    low, high = stats.ttest_1samp(dice, 0).confidence_interval(0.9)
+    assert f"from {low:.3f} to {high:.3f}" in _likely_range(dice)
+    assert "from 0.000 to 1.000" in _likely_range([0.2, 0.9]) and "0." not in _likely_range([0.9])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from anatomark import report
 from anatomark.cli import terminal
@@ -89,6 +90,15 @@ def _show_heading(measure: str, scans: int) -> None:
     terminal.say()
 
 
+def _likely_range(dice: list[float]) -> str:
+    """Student's 90% interval, from each left-out scan's mean."""
+    if len(dice) < 2:
+        return "One scan says little about the next."
+    spread = stdtrit(len(dice) - 1, 0.95) * np.std(dice, ddof=1) / np.sqrt(len(dice))
+    low, high = np.clip(np.mean(dice) + np.array([-spread, spread]), 0, 1)
+    return f"From so few scans, the mean Dice of new ones may be from {low:.3f} to {high:.3f}."
+
+
 def _show_expected_accuracy(training: Training) -> None:
     model, trials = training.model, training.trials
     if not trials:  # a warning has said so
@@ -98,6 +108,7 @@ def _show_expected_accuracy(training: Training) -> None:
         dice = {name: [own[label] for own in scored if label in own] for label, name in model.structures.items()}
         rows = [(name, f"{np.mean(own):.3f}", f"{min(own):.3f}") for name, own in dice.items() if own]
         terminal.table(("Structure", "Dice", "Worst"), rows)
+        terminal.say(_likely_range([float(np.mean([*own.values()])) for own in scored]))
     elif model.structures:
         terminal.say(
             "No case could be left out, so the masks' accuracy is unknown and their quality is not calibrated."
