@@ -4,7 +4,7 @@
 
 Each fold trains a model, which calibrates itself, and predicts the fold's cases. A cohort's threshold, and the factor
 on its qualities' shortfalls, are then chosen on the other cohorts alone, as a user's anatomy has no say in the
-defaults. The folds' scores are kept in FOLDER.
+defaults. The threshold is the middle of those that suit them. The folds' scores are kept in FOLDER.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from anatomark.training.folds import folds
 
 FOLDS = 3
 POOR, GOOD = 0.1, 0.03  # in Dice below the structure's median: at least, and at most
-MOST_GOOD_FLAGGED = 0.1
+LEAST_POOR_FLAGGED, MOST_GOOD_FLAGGED = 0.7, 0.1
 DROPS = np.arange(0.02, 0.1, 0.005)
 COLUMNS = [(name, float) for name in ("label", "dice", "quality", "usual", "doubtful", "printed")]
 
@@ -60,13 +60,12 @@ def counts(rows, drop=None):
     return np.array([(flagged[kind].sum(), kind.sum()) for kind in (below >= POOR, below <= GOOD)])
 
 
-def best_drop(cohorts):
-    """The smallest that flags few enough good structures."""
-    good = (sum(counts(rows, drop)[1] for rows in cohorts) for drop in DROPS)
-    return next(
-        (drop for drop, (flagged, total) in zip(DROPS, good, strict=True) if flagged <= MOST_GOOD_FLAGGED * total),
-        DROPS[-1],
-    )
+def best_drops(cohorts):
+    """Those that flag enough poor structures and few enough good ones, or else come nearest to that."""
+    tables = np.array([sum(counts(rows, drop) for rows in cohorts) for drop in DROPS])
+    poor, good = (tables[..., 0] / np.maximum(tables[..., 1], 1)).T
+    misses = np.maximum(LEAST_POOR_FLAGGED - poor, 0) + np.maximum(good - MOST_GOOD_FLAGGED, 0)
+    return DROPS[misses == misses.min()]
 
 
 def unbiased(rows, others):
@@ -102,10 +101,10 @@ def main():
     for name, rows in cohorts.items():
         others = [other for other in cohorts.values() if other is not rows]
         scaled[name] = unbiased(rows, others)
-        nested[name] = counts(scaled[name], best_drop([unbiased(other, others) for other in others]))
+        nested[name] = counts(scaled[name], best_drops([unbiased(other, others) for other in others]).mean())
         show(name, scaled[name], nested[name], counts(rows))
     show("all", np.concatenate([*scaled.values()]), sum(nested.values()), sum(map(counts, cohorts.values())))
-    print(f"the drop chosen on all cohorts: {best_drop(cohorts.values()):.3f}")
+    print("the drops that suit all cohorts:", *best_drops(cohorts.values()).round(3))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ _COVERAGE = 0.9
 _POOLED_SCANS = 8
 # About what models from one specimen show on others: the evidence, the 90% radius in raw errors, and the odds.
 _ASSUMED_EVIDENCE, _ASSUMED_FACTOR, _ASSUMED_ODDS = 0.5, 2.0, PlattScaling(1, 1.5)
-_DROP = 0.06  # below the usual quality, from which one is doubtful; `benchmarks/structure_flags.py` chooses it
+_DROP = 0.06  # below the usual quality, from which one is doubtful; `benchmarks/structure_flags.py` checks it
 
 
 @dataclass(frozen=True, eq=False)
