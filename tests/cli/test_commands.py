@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,6 @@ from scipy import stats
 import anatomark
 from anatomark.cli import parser
 from anatomark.cli import training as train_command
-from anatomark.cli.training import _likely_range
 from anatomark.geometry import Volume
 from anatomark.io.images import case_name, read_volume, write_volume
 from anatomark.io.landmarks import read_landmarks
@@ -122,8 +122,10 @@ def test_the_demo_says_that_it_is_synthetic_and_scores_well(run, tmp_path):
     assert scores["dice"] > 0.9 and scores["within_10mm"] > 0.9
 
 
-def test_the_range_of_the_expected_dice_is_students():
-    dice = [0.85, 0.9, 0.88, 0.91]
-    low, high = stats.ttest_1samp(dice, 0).confidence_interval(0.9)
-    assert f"from {low:.3f} to {high:.3f}" in _likely_range(dice)
-    assert "from 0.000 to 1.000" in _likely_range([0.2, 0.9]) and "0." not in _likely_range([0.9])
+def test_the_range_of_the_expected_dice_is_students_for_many_scans_and_wide_for_few():
+    def ends(dice):
+        return [float(each) for each in re.findall(r"\d\.\d+", train_command._likely_range(dice))]
+
+    many = np.random.default_rng(0).normal(0.8, 0.1, 200).tolist()
+    assert ends(many) == pytest.approx(stats.ttest_1samp(many, 0).confidence_interval(0.9), abs=1e-3)
+    assert ends([0.8, 0.8])[0] < 0.75 and ends([0.8])[0] < 0.7 and ends([0.2, 0.9]) == pytest.approx([0.1, 1], abs=0.1)

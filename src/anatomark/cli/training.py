@@ -19,6 +19,9 @@ from anatomark.model.methods import COSTS, trainers
 from anatomark.runtime.errors import AnatomarkError
 from anatomark.training.run import Training, run_training
 
+# A few scans may agree by chance, so a usual deviation, as a share of the shortfall from one, counts as some more.
+_ASSUMED_SPREAD, _ASSUMED_SCANS = 0.3, 3
+
 _JDL_SETTINGS = {
     "box": "--box",
     "atoms": "--atoms",
@@ -92,9 +95,9 @@ def _show_heading(measure: str, scans: int) -> None:
 
 def _likely_range(dice: list[float]) -> str:
     """Student's 90% interval, from each left-out scan's mean."""
-    if len(dice) < 2:
-        return "One scan says little about the next."
-    spread = stdtrit(len(dice) - 1, 0.95) * np.std(dice, ddof=1) / np.sqrt(len(dice))
+    freedom = len(dice) - 1 + _ASSUMED_SCANS
+    squares = len(dice) * np.var(dice) + _ASSUMED_SCANS * (_ASSUMED_SPREAD * (1 - np.mean(dice))) ** 2
+    spread = stdtrit(freedom, 0.95) * np.sqrt(squares / freedom / len(dice))
     low, high = np.clip(np.mean(dice) + np.array([-spread, spread]), 0, 1)
     return f"From so few scans, the mean Dice of new ones may be from {low:.3f} to {high:.3f}."
 
