@@ -23,7 +23,7 @@ from anatomark.shapes.tips import find_tips
 _EFFORT_TO_FIND = 0.5  # where anchors only point the network to the anatomy, which it then centres on itself
 _EFFORT_TO_FOLLOW = 0.8  # of a fit that starts from the network's masks
 _SPACING_TO_FOLLOW = 2.7  # of that fit's searches, as the network has drawn the detail already
-_STEPS_TO_FOLLOW = FitSettings(steps=(None, None, 0.06, 0.03))  # and it starts close
+_STEPS_TO_FOLLOW = FitSettings(steps=(None, 0.08, 0.05, 0.03, 0.02))  # and it starts close
 
 
 @dataclass(frozen=True)
