@@ -10,7 +10,7 @@ from anatomark.labelling.network.crops import Crop
 from anatomark.labelling.network.descent import gradients
 from anatomark.labelling.network.inputs import CellReader
 from anatomark.labelling.network.lattice import Lattice
-from anatomark.labelling.network.masks import find_fields, paint_fields
+from anatomark.labelling.network.masks import find_fields, paint_fields, rough_masks
 from anatomark.labelling.network.net import Chances, VoxelNet
 from anatomark.learning.pyramid import Level, LevelPlan, fold, unfold
 from anatomark.shapes.form import Form, Layout
@@ -155,3 +155,13 @@ def test_a_warp_against_its_formula():
     waves = (np.sin(along[..., None] * warp.wavenumbers + warp.phases) - np.sin(warp.phases)) / warp.wavenumbers
     moved = along @ warp.linear.T + np.einsum("pna,nac->pc", waves, warp.strains)
     np.testing.assert_allclose(sum(warp(coordinates)), warp.origin + moved @ warp.directions.T)
+
+
+@pytest.mark.parametrize(("chance", "kept"), [(235, True), (180, False)])
+def test_a_large_piece_beside_the_body_stays_only_if_it_is_about_as_sure(chance, kept):
+    body, piece = block(slice(12)), block(slice(14, 18))
+    own = (245 * body + chance * piece).astype(np.uint8)
+    forms = [Form.learn([Layout.of(Volume(body, GRID), np.eye(3))], fixed=True)]
+    chances, members = Chances(np.stack([255 - own, own], axis=-1), GRID), np.array([[False], [True]])
+    assert rough_masks(chances, members, forms)[0].array.sum() == body.sum() + kept * piece.sum()
+    assert (find_fields(chances, members, forms)[0].values.array > 0).sum() == body.sum() + kept * piece.sum()

@@ -1,16 +1,18 @@
 """What the training labels show of a structure's pieces and cavities."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from anatomark.geometry import Volume
 from anatomark.geometry.components import Components
+from anatomark.geometry.raster import Box
 from anatomark.runtime.registry import stored
 
 _ALIKE = 3.0  # sizes within this factor of each other
 _BROKEN_OFF, _GAP = 0.1, 0.25  # of the largest piece's size and length; a piece so large and near is no island
+_MOST_DOUBT = 3  # of that piece, beside the largest one's; with more it is mostly a neighbour that looks alike
 _FEWEST_VOXELS, _LEAST_SHARE = 6, 0.002  # of a usual part or cavity; among many specks, some meet by chance
 _MOST_PARTS = 64
 _COMPARED_CASES = 24
@@ -42,12 +44,13 @@ class Form:
         parts = int(solid.sum())
         return cls(fixed, parts, len(solid) - parts, sizes[0], sizes[1], max(map(len, islands)), max(map(len, holes)))
 
-    def cleaned(self, mask: np.ndarray) -> np.ndarray:
+    def cleaned(self, mask: np.ndarray, doubts: Callable[[Box], np.ndarray] | None = None) -> np.ndarray:
         """A boolean `mask` without the islands and holes of a size, or beyond a number, that no training label shows.
 
         The largest piece always stays, and so does a large one close to it, as where a thin organ is broken in two.
+        That one must not be far less sure, by the voxels' `doubts` in a box.
         """
-        if mask.flags.f_contiguous and not mask.flags.c_contiguous:
+        if doubts is None and mask.flags.f_contiguous and not mask.flags.c_contiguous:
             return self.cleaned(mask.T).T
         components = Components.of(mask)
         if len(components.sizes) <= 2:
@@ -57,7 +60,7 @@ class Form:
         inside[islands] = self._shown(components.shares[islands], self.islands, self.most_islands)
         inside[holes] = ~self._shown(components.shares[holes], self.holes, self.most_holes)
         for piece in islands[~inside[islands] & (components.shares[islands] >= _BROKEN_OFF)]:
-            inside[piece] = _is_near(components, piece)
+            inside[piece] = _is_near(components, piece) and (not doubts or _is_sure(components, piece, doubts))
         if inside[holes].any():
             # What lay in a filled hole is part of the body now, and the hole of a dropped island goes with it.
             filled = np.flatnonzero(inside[components.numbers] & ~components.solid[components.numbers])
@@ -132,3 +135,8 @@ def _is_near(components: Components, piece: int) -> bool:
     own, body = (components.ends[:, components.numbers == n].reshape(-1, 3) for n in (piece, components.pieces[0]))
     gaps = np.maximum(own.min(axis=0) - body.max(axis=0), body.min(axis=0) - own.max(axis=0)) - 1
     return bool(gaps.max() <= _GAP * np.ptp(body, axis=0).max())
+
+
+def _is_sure(components: Components, piece: int, doubts: Callable[[Box], np.ndarray]) -> bool:
+    own, body = (doubts(box)[inside].mean() for box, inside in map(components.alone, (piece, components.pieces[0])))
+    return bool(own <= _MOST_DOUBT * body)

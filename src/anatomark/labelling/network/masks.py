@@ -1,6 +1,6 @@
 """From the classes' chances to each structure's field, and from the fields to a label map."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form]) ->
     boxes, first, changed = _boxes(likeliest, members), {}, [np.empty((0, 3), int)]
     for n, box in boxes.items():
         margins, own = _read(array, box, members[:, n])
-        kept = forms[n].cleaned(inside := margins > 0)
+        kept = forms[n].cleaned(inside := margins > 0, _doubts(array[box], members[:, n]))
         first[n] = margins, own, kept
         if kept is not inside:
             voxels = np.column_stack(np.unravel_index(np.flatnonzero(kept != inside), kept.shape))
@@ -51,7 +51,8 @@ def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form]) ->
         low = [side.start for side in box]
         if len(near := voxels[((voxels >= low) & (voxels < np.add(low, kept.shape))).all(axis=1)]):
             margins[tuple((near - low).T)] = _read(array[tuple(near.T)][None, None], _ALL, members[:, n])[0].ravel()
-            kept = kept if np.array_equal(margins > 0, kept) else forms[n].cleaned(margins > 0)
+            if not np.array_equal(margins > 0, kept):
+                kept = forms[n].cleaned(margins > 0, _doubts(array[box], members[:, n]))
         if kept.any():
             tight = box_of(kept, _SPARE)
             values = np.abs(margins[tight]) * np.where(kept[tight], _MARGIN_UNIT, -_MARGIN_UNIT)
@@ -61,11 +62,11 @@ def find_fields(chances: Chances, members: np.ndarray, forms: Sequence[Form]) ->
 
 def rough_masks(chances: Chances, members: np.ndarray, forms: Sequence[Form]) -> dict[int, Volume]:
     """Like `find_fields` but far quicker, as plain masks. An island that is dropped goes to no other structure."""
-    likeliest = chances.likeliest()
-    return {
-        n: Volume(forms[n].cleaned(members[:, n].take(likeliest[box])), chances.grid.cropped(box))
-        for n, box in _boxes(likeliest, members).items()
-    }
+    likeliest, masks = chances.likeliest(), {}
+    for n, box in _boxes(likeliest, members).items():
+        kept = forms[n].cleaned(members[:, n].take(likeliest[box]), _doubts(chances.array[box], members[:, n]))
+        masks[n] = Volume(kept, chances.grid.cropped(box))
+    return masks
 
 
 def clear_beyond(chances: Chances, view: Grid) -> None:
@@ -89,6 +90,11 @@ def paint_fields(fields: Mapping[int, Volume], overlapping: Collection[tuple[int
             covered[label] = np.zeros(grid.shape, bool, order="F")
             covered[label][box] = inside
     return LabelMap(labels, grid, covered=covered)
+
+
+def _doubts(chances: np.ndarray, member: np.ndarray) -> Callable[[Box], np.ndarray]:
+    """What gives the chance in a box that a voxel is not the structure's. Rounding leaves a little everywhere."""
+    return lambda box: np.maximum(255 - chances[box][..., member].sum(axis=-1, dtype=np.int16), 1)
 
 
 def _boxes(likeliest: np.ndarray, members: np.ndarray) -> dict[int, Box]:
