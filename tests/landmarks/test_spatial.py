@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,14 @@ def test_a_clear_landmark_is_believed_in_an_unusual_place(model):
     candidates, unusual = [offered((point, 0.7)) for point in TRUTH], TRUTH[4] + (0, 0, 13)
     candidates[4] = offered((unusual, 0.7))
     assert np.allclose(choose(model, candidates)[0][4], unusual)
+
+
+def test_two_decoys_that_suit_each_other_and_the_locator_lose_to_clear_landmarks(model):
+    misled, candidates = TRUTH.copy(), [offered((point, 0.7)) for point in TRUTH]
+    misled[[0, 2]] += (0, 0, 14)
+    for n in (0, 2):
+        candidates[n] = offered((TRUTH[n], 0.7), (misled[n], 0.4))
+    location = Location(np.eye(3), misled)
+    once = replace(model, settings=replace(model.settings, second_start=False))
+    assert not np.allclose(once.choose(candidates, location, 1.0, EVERYWHERE)[0], TRUTH)
+    assert np.allclose(model.choose(candidates, location, 1.0, EVERYWHERE)[0], TRUTH)

@@ -31,6 +31,7 @@ class SpatialSettings:
     tails: float = 6.0  # degrees of freedom: anatomy has more outliers than a Gaussian allows
     undetected: float = 0.002  # the chance that a landmark in view has no right candidate
     most_rounds: int = 20  # ends a choice that swings between two answers
+    second_start: bool = True  # from each one's likeliest candidate, as two wrong neighbours hold each other in place
     changes_one_in: int = 16  # few landmarks change in a round, as each is judged by the others
 
 
@@ -96,20 +97,29 @@ class SpatialModel:
         merits = np.where(offered, np.log(likelihoods + 1e-6), -np.inf)
         # The last choice is that of no candidate.
         places, none = np.concatenate([places @ rotation, np.full((count, 1, 3), np.nan)], axis=1), places.shape[1]
-        each, choice = np.arange(count), np.full(count, none)
-        for round_ in range(settings.most_rounds):
-            expected, spreads = _given_the_others(mean, covariance, places[each, choice])
-            outside = ndtr(-view.depth(expected @ rotation.T) / np.sqrt(np.trace(spreads, axis1=1, axis2=2) / 3))
-            offsets = places[:, :none] - expected[:, None]
-            distances = np.sum(offsets @ np.linalg.inv(spreads) * offsets, axis=-1)
-            surprise = (settings.tails + 3) / 2 * np.log1p(distances / (2 * settings.tails))
-            scores = np.column_stack([merits - surprise, np.log(settings.undetected + outside / 2)])
-            gains = scores.max(axis=1) - scores[each, choice]
-            if not gains.any():
-                break
-            # The first round starts from nothing, so it takes every landmark's best at once.
-            changed = slice(None) if round_ == 0 else np.argsort(-gains)[: 1 + count // settings.changes_one_in]
-            choice[changed] = scores.argmax(axis=1)[changed]
+        each = np.arange(count)
+
+        def settled(choice: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            for _ in range(settings.most_rounds):
+                expected, spreads = _given_the_others(mean, covariance, places[each, choice])
+                outside = ndtr(-view.depth(expected @ rotation.T) / np.sqrt(np.trace(spreads, axis1=1, axis2=2) / 3))
+                offsets = places[:, :none] - expected[:, None]
+                distances = np.sum(offsets @ np.linalg.inv(spreads) * offsets, axis=-1)
+                surprise = (settings.tails + 3) / 2 * np.log1p(distances / (2 * settings.tails))
+                scores = np.column_stack([merits - surprise, np.log(settings.undetected + outside / 2)])
+                gains = scores.max(axis=1) - scores[each, choice]
+                if not gains.any():
+                    break
+                # From nothing, every landmark takes its best at once.
+                few = np.argsort(-gains)[: 1 + count // settings.changes_one_in]
+                changed = each if (choice == none).all() else few
+                choice[changed] = scores.argmax(axis=1)[changed]
+            return float(scores[each, choice].sum()), choice, expected
+
+        tried, likeliest = [settled(np.full(count, none))], np.where(offered.any(axis=1), 0, none)
+        if settings.second_start and (tried[0][1] != likeliest).any():
+            tried.append(settled(likeliest))
+        _, choice, expected = max(tried, key=lambda own: own[0])
         return np.where((choice < none)[:, None], places[each, choice], expected) @ rotation.T, choice < none
 
     @cached_property

@@ -144,6 +144,7 @@ SCHEMA = {
         tails=6.0,
         undetected=0.01,
         most_rounds=20,
+        second_start=False,
         changes_one_in=16,
     ),
     "stumps": Part("features thresholds votes"),
