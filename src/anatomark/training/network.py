@@ -12,7 +12,7 @@ from anatomark.labelling.network.classes import Classes, Painting
 from anatomark.labelling.network.crops import Example
 from anatomark.labelling.network.descent import Descent, Learner, Lesson
 from anatomark.labelling.network.inputs import CellReader, measure_tones
-from anatomark.labelling.network.labeller import LabelledStructure, NetworkLabeller
+from anatomark.labelling.network.labeller import LabelledStructure, LabellerSettings, NetworkLabeller
 from anatomark.labelling.network.lattice import Lattice
 from anatomark.preparation import TrainingSet
 from anatomark.shapes.model import ShapeModel
@@ -22,12 +22,13 @@ from anatomark.training.folds import folds
 _CROPS, _USUAL_SURFACE = 15_500, 50_000  # at an effort of 1, for structures with so many voxel faces in all
 _GROWTH, _MOST_GROWTH = 0.08, 1.13  # a power of the surface; more of it has more to learn
 _FEW_STRUCTURES, _GROWTH_WITH_MORE, _MOST_WITH_MORE = 4, 0.3, 1.5  # likewise, of their number beyond a few
-_FEWEST_CROPS, _ENOUGH_CASES = 300, 8  # fewer cases are learnt by heart from fewer crops
+_FEWEST_CROPS, ENOUGH_CASES = 300, 8  # fewer cases are learnt by heart from fewer crops
 # The more often a case is seen, the bolder its augmentation: by the cube root of its crops over so many.
 _CROPS_A_CASE, _CROPS_A_CASE_WITH_AN_ATLAS = 65, 215
 _MOST_BOLDNESS, _MOST_BOLDNESS_WITH_FEW = 2.2, 3  # enough cases show real variety, which bolder changes would drown
 _LONG = 7000  # crops, from which a training gains by fewer, larger and longer steps
 _OF_A_LONG_TRAINING = Descent(crops=4, step_length=0.021)
+_FOR_A_SURE_NETWORK = LabellerSettings(most_looks=3)  # from enough cases, a fourth look gains nothing
 _SORTING, _TRIAL = 0.35, 0.8  # shares of all steps: when absence is told from omission, and when trials are made
 _HELD_ONE_IN, _MOST_HELD = 5, 12
 _CATCHING_UP = 3  # times as often as the others, held cases are drawn once they join
@@ -93,7 +94,8 @@ def train_network(
     steps, plan = _schedule(context.effort, len(numbers), len(labels), surface, reader.atlas is not None)
     learner = Learner(reader, volumes, steps, context, plan)
     first_anchor = named if len(cases.examples[numbers[0]].positions) > named else 0
-    labeller = NetworkLabeller(learner.net, classes.members, structures, first_anchor, np.zeros(3))
+    settings = _FOR_A_SURE_NETWORK if len(numbers) >= ENOUGH_CASES else LabellerSettings()
+    labeller = NetworkLabeller(learner.net, classes.members, structures, first_anchor, np.zeros(3), settings=settings)
 
     undrawn = {
         n: {s for s, label in enumerate(labels) if s not in measures[n] and label not in listed[n]} for n in numbers
@@ -126,11 +128,11 @@ def train_network(
 def _schedule(effort: float, cases: int, structures: int, surface: float, atlas: bool) -> tuple[int, Descent]:
     """The number of steps, and how they are taken. The structures have a `surface` of so many voxel faces."""
     crops = _CROPS * effort * min((surface / _USUAL_SURFACE) ** _GROWTH, _MOST_GROWTH)
-    crops *= min(cases / _ENOUGH_CASES, 1) ** 0.5
+    crops *= min(cases / ENOUGH_CASES, 1) ** 0.5
     repeats = crops / cases / (_CROPS_A_CASE_WITH_AN_ATLAS if atlas else _CROPS_A_CASE)
     crops *= np.clip((structures / _FEW_STRUCTURES) ** _GROWTH_WITH_MORE, 1, _MOST_WITH_MORE)
     plan = _OF_A_LONG_TRAINING if crops >= _LONG else Descent()
-    boldness = float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS_WITH_FEW if cases < _ENOUGH_CASES else _MOST_BOLDNESS))
+    boldness = float(np.clip(np.cbrt(repeats), 1, _MOST_BOLDNESS_WITH_FEW if cases < ENOUGH_CASES else _MOST_BOLDNESS))
     return round(max(crops, _FEWEST_CROPS) / plan.crops), replace(plan, boldness=boldness)
 
 

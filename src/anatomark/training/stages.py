@@ -19,11 +19,12 @@ from anatomark.shapes.fitting import FitSettings
 from anatomark.shapes.model import ShapeModel
 from anatomark.shapes.start import StructureModel
 from anatomark.shapes.tips import find_tips
+from anatomark.training.network import ENOUGH_CASES
 
 _EFFORT_TO_FIND = 0.5  # where anchors only point the network to the anatomy, which it then centres on itself
 _EFFORT_TO_FOLLOW = 0.8  # of a fit that starts from the network's masks
 _SPACING_TO_FOLLOW = 2.7  # of that fit's searches, as the network has drawn the detail already
-_STEPS_TO_FOLLOW = FitSettings(steps=(None, 0.08, 0.05, 0.03, 0.02))  # and it starts close
+_STEPS_TO_FOLLOW = FitSettings(steps=(None, 0.08, 0.05, 0.03, 0.02))  # from enough cases, it starts close
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def train_pipeline(
         lambda: _train_fit(fitting, shapes, cost) if methods.fits_shapes(network) else None,
         lambda: train_landmarks(examples, named, pose_varies, finding, methods.detector, methods.refines_landmarks),
     )
-    fit = replace(fit, fit=_STEPS_TO_FOLLOW) if fit and follows else fit
+    fit = replace(fit, fit=_STEPS_TO_FOLLOW) if fit and follows and len(examples) >= ENOUGH_CASES else fit
     no_anchors = np.zeros(0, int)
     structures = tuple(StructureModel(shapes.get(n), cases.anchor_vertices.get(n, no_anchors)) for n in labels)
     meshes = {

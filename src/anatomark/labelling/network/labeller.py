@@ -54,7 +54,7 @@ class LabellerSettings:
     lost_below: float = 0.3  # of the usual volumes; with less, the whole scan is searched
     most_searched: float = 6e7  # finest voxels, which bounds that search's time and memory
     voxels_of_all_looks: float = 5e6  # a small anatomy can afford several, whose errors partly cancel
-    most_looks: int = 3
+    most_looks: int = 4
     touching: float = 0.05  # of the masks' cross-section; where more lies on a side of the box, that is moved out
     widening: float = 0.25  # of the box's length
     widenings: int = 2
