@@ -12,6 +12,7 @@ import anatomark
 from anatomark.geometry import Grid, Landmarks, Scan, Volume
 from anatomark.geometry.intensity import Intensity, guess_modality, survey
 from anatomark.geometry.transforms import random_rotations
+from anatomark.landmarks.placing import PlacingSettings
 from anatomark.model.calibration import Gates
 from anatomark.model.differences import UsualView
 
@@ -114,6 +115,9 @@ def test_a_landmark_far_out_of_view_is_no_doubt_and_a_hopeless_one_is_missing(mo
 
 @pytest.mark.parametrize("axis", range(3))
 def test_anatomy_that_is_there_twice_is_flagged_and_empty_room_beside_it_is_not(model, axis):
+    placing = replace(model.pipeline.landmarks, settings=PlacingSettings())
+    model = replace(model, pipeline=replace(model.pipeline, landmarks=placing))
+
     def kinds(neighbour):
         array = np.concatenate([SCAN.array, neighbour], axis)
         grid = Grid.from_axes(array.shape, SCAN.grid.axes, SCAN.grid.to_world(np.zeros(3)))
