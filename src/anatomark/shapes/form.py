@@ -50,8 +50,6 @@ class Form:
         The largest piece always stays, and so does a large one close to it, as where a thin organ is broken in two.
         That one must not be far less sure, by the voxels' `doubts` in a box.
         """
-        if doubts is None and mask.flags.f_contiguous and not mask.flags.c_contiguous:
-            return self.cleaned(mask.T).T
         components = Components.of(mask)
         if len(components.sizes) <= 2:
             return mask
